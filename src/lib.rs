@@ -17,6 +17,9 @@
 
 #![forbid(unsafe_code)]
 
+// `#[derive(Module)]` names this crate, also inside it.
+extern crate self as fusegrad;
+
 mod autodiff;
 mod device;
 mod error;
@@ -25,6 +28,7 @@ pub mod export;
 mod gradcheck;
 mod graph;
 pub mod io;
+pub mod nn;
 mod ops;
 pub mod optim;
 mod pointwise;
@@ -54,6 +58,7 @@ pub use tensor::{Axes, Element, Operand, Size, Span, Tensor};
 
 /// The names that most programs need.
 pub mod prelude {
+    pub use crate::nn::{self, Module};
     pub use crate::optim::{AdamW, Optimizer, Param, Sgd};
     pub use crate::quant::Quantizer;
     pub use crate::{Activation, DType, Device, FusionLevel, Gradients, Result, Tensor};

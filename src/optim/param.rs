@@ -7,32 +7,91 @@ use crate::{FusionLevel, Result, Tensor, eval};
 use smallvec::SmallVec;
 use std::borrow::Borrow;
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// A shared slot that holds a tensor, and can be given another of the same shape and type. Clones
 /// are the same slot.
 #[derive(Clone)]
-pub struct Param(Arc<Mutex<Tensor>>);
+pub struct Param(Arc<Slot>);
+
+struct Slot {
+    value: Mutex<Tensor>,
+    is_buffer: bool,
+    is_frozen: AtomicBool,
+}
 
 impl Param {
     /// A trainable parameter. `value` is evaluated and detached; if it carries a mistake, so do the
     /// parameter's values.
     #[track_caller]
     pub fn new(value: Tensor) -> Self {
-        Self::holding(op("Param::new", || {
+        let value = op("Param::new", || {
             value.handle()?.expect_float()?;
             stored(value, History::Leaf)
-        }))
+        });
+        Self::holding(value, false)
     }
 
     /// A slot that gets no gradient: an optimizer's state, or a running statistic.
     #[track_caller]
     pub fn untracked(value: Tensor) -> Self {
-        Self::holding(op("Param::untracked", || stored(value, History::Untracked)))
+        Self::holding(op("Param::untracked", || stored(value, History::Untracked)), true)
     }
 
-    fn holding(value: Tensor) -> Self {
-        Self(Arc::new(Mutex::new(value)))
+    fn holding(value: Tensor, is_buffer: bool) -> Self {
+        Self(Arc::new(Slot { value: Mutex::new(value), is_buffer, is_frozen: false.into() }))
+    }
+
+    /// Whether it was made by [`untracked`](Self::untracked).
+    pub fn is_buffer(&self) -> bool {
+        self.0.is_buffer
+    }
+
+    /// Whether it is a parameter that is not being trained.
+    pub fn is_frozen(&self) -> bool {
+        self.0.is_frozen.load(Ordering::Relaxed)
+    }
+
+    /// Stops training a parameter: its values get no gradient, and an optimizer that has it leaves
+    /// it and its state as they are.
+    #[track_caller]
+    pub fn freeze(&self) {
+        self.set_frozen(true);
+    }
+
+    /// Lets a frozen parameter have gradients again.
+    #[track_caller]
+    pub fn unfreeze(&self) {
+        self.set_frozen(false);
+    }
+
+    #[track_caller]
+    fn set_frozen(&self, is_frozen: bool) {
+        let mut slot = self.lock();
+        if !self.is_buffer() && self.0.is_frozen.swap(is_frozen, Ordering::Relaxed) != is_frozen {
+            *slot = op("freeze", || stored(slot.clone(), self.history()));
+        }
+    }
+
+    /// Gives slots what `convert` makes of their values, which may have another type or device: all
+    /// of them, or after an error none.
+    pub(crate) fn convert(
+        slots: impl Iterator<Item = Self>,
+        convert: impl Fn(Tensor) -> Tensor,
+    ) -> Result<()> {
+        let converted = slots.map(|slot| {
+            let value = stored(convert(slot.value().detach()), slot.history())?;
+            Ok((slot, value))
+        });
+        for (slot, value) in converted.collect::<Result<Vec<_>>>()? {
+            *slot.lock() = value;
+        }
+        Ok(())
+    }
+
+    fn history(&self) -> History {
+        if self.is_buffer() || self.is_frozen() { History::Untracked } else { History::Leaf }
     }
 
     /// The present tensor. It keeps its values, whatever the slot is given later.
@@ -53,7 +112,7 @@ impl Param {
     pub fn set_lazily(&self, value: Tensor) -> Result<()> {
         Site::of("set_lazily").enter(|| {
             let mut slot = self.lock();
-            if slot.is_tracked() {
+            if !self.is_buffer() {
                 bail!(Argument, "a trainable parameter is replaced with `set` or `update`");
             }
             *slot = successor(slot.handle()?, value)?;
@@ -121,12 +180,12 @@ impl Param {
     }
 
     /// What tells this slot from all others.
-    pub(super) fn address(&self) -> usize {
+    pub(crate) fn address(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
 
     fn lock(&self) -> MutexGuard<'_, Tensor> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.value.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
