@@ -99,6 +99,16 @@ pub enum View {
         /// The distance to the next; negative to go backwards.
         step: isize,
     },
+    /// Sliding windows, which may overlap: one axis becomes one for the windows and one for the
+    /// elements of each.
+    Unfold {
+        /// Which axis.
+        axis: u8,
+        /// The distance from one window to the next.
+        step: usize,
+        /// The distance between a window's elements.
+        dilation: usize,
+    },
 }
 
 impl View {
@@ -111,6 +121,12 @@ impl View {
             Self::Permute(order) => whole.permute(order.axes(to.len())),
             Self::Slice { axis, start, step } => {
                 whole.slice(axis.into(), start, step, to[usize::from(axis)])
+            }
+            Self::Unfold { axis, step, dilation } => {
+                let (axis, mut strides) = (usize::from(axis), whole.strides);
+                strides.insert(axis + 1, strides[axis].wrapping_mul(dilation as isize));
+                strides[axis] = strides[axis].wrapping_mul(step as isize);
+                Layout::new(to, strides, 0)
             }
         }
     }
@@ -153,6 +169,7 @@ impl fmt::Display for Kind {
             Self::View(View::Broadcast) => "broadcast",
             Self::View(View::Permute(_)) => "permute",
             Self::View(View::Slice { .. }) => "slice",
+            Self::View(View::Unfold { .. }) => "unfold",
             Self::Matmul => "matmul",
             Self::CheckIndex(_) => "check_index",
             Self::Gather(_) => "gather",

@@ -185,11 +185,11 @@ fn pass_on(
 fn apply_custom(rule: &Rule, step: &Step, upstream: &Tensor, pass: &Pass) -> Result<Vec<Tensor>> {
     let inputs: SmallVec<[Tensor; 3]> =
         (1..step.input_count()).map(|position| step.tensor(position)).collect();
-    let apply = |upstream: &Tensor| Site::leave(|| rule(&inputs, upstream));
+    let apply = |upstream: &Tensor| (rule.apply)(&inputs, upstream);
     if pass.expects_linear {
         linearity::apply_linear(apply, &inputs, upstream)
     } else {
-        Ok(apply(upstream))
+        apply(upstream)
     }
 }
 

@@ -22,14 +22,14 @@ enum Form {
 
 /// The gradients that `rule` gives, after checking that those of the tracked `inputs` are linear.
 pub fn apply_linear(
-    rule: impl FnOnce(&Tensor) -> Vec<Tensor>,
+    rule: impl FnOnce(&Tensor) -> Result<Vec<Tensor>>,
     inputs: &[Tensor],
     upstream: &Tensor,
 ) -> Result<Vec<Tensor>> {
     // Tracked, so that the trace shows where the rule cuts it off.
     let upstream = upstream.requires_grad();
     let (gradients, mut trace) = Trace::of(|| rule(&upstream));
-    let source = trace.index_of(&upstream)?;
+    let (gradients, source) = (gradients?, trace.index_of(&upstream)?);
     let mut forms = Vec::new();
     for (gradient, _) in gradients.iter().zip(inputs).filter(|(_, input)| input.is_tracked()) {
         let index = trace.index_of(gradient)?;

@@ -6,7 +6,7 @@
 use super::slopes;
 use super::step::Step;
 use crate::error::bail;
-use crate::ops::map;
+use crate::ops::{Slide, map};
 use crate::tensor::op;
 use crate::tensor::shape::AxisSet;
 use crate::{DType, Operand, Result, Tensor};
@@ -36,6 +36,11 @@ pub fn gradient(step: &Step, input: usize, g: &Tensor) -> Result<Tensor> {
         Kind::View(View::Slice { axis, start, step }) => {
             let kind = Kind::Unslice { axis, start, step };
             Tensor::derive(kind, &[g.handle()?], x().shape()?.into(), g.dtype()?)?
+        }
+        Kind::View(View::Unfold { axis, step: stride, dilation }) => {
+            let (axis, padding) = (usize::from(axis), 0);
+            let slide = Slide { size: g.shape()?[axis + 1], stride, padding, dilation };
+            g.overlaid_along(axis, slide, x().shape()?[axis])?
         }
         Kind::Unslice { axis, start, step } => {
             g.view(View::Slice { axis, start, step }, x().shape()?.into())?

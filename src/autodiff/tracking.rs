@@ -2,10 +2,11 @@
 
 use super::backward::history_inputs;
 use crate::error::bail;
-use crate::graph::{History, Rule, is_tracking};
+use crate::graph::{Backward, History, Rule, Site, Words, is_tracking};
 use crate::tensor::{Handle, op, shape};
 use crate::{Result, Tensor, trace};
 use smallvec::SmallVec;
+use std::hash::Hash;
 use std::sync::Arc;
 
 impl Tensor {
@@ -50,10 +51,31 @@ impl Tensor {
         inputs: [&Self; N],
         rule: impl Fn([&Self; N], &Self) -> [Self; N] + Send + Sync + 'static,
     ) -> Self {
-        let rule: Rule = Arc::new(move |inputs, upstream| {
-            rule(std::array::from_fn(|position| &inputs[position]), upstream).into()
-        });
-        op("with_backward", || self.with_rule(&inputs, rule))
+        let apply = move |inputs: &[Self], upstream: &Self| {
+            let inputs = std::array::from_fn(|position| &inputs[position]);
+            Ok(Site::leave(|| rule(inputs, upstream)).into())
+        };
+        op("with_backward", || {
+            self.with_rule(&inputs, || Arc::new(Backward { identity: None, apply }))
+        })
+    }
+
+    /// The same for a rule of the library's, whose ops and numbers follow from `settings` and from its
+    /// inputs' shapes and types alone. A step that has only such rules can be replayed.
+    pub(crate) fn with_fixed_backward<const N: usize, S: Hash + Send + Sync + 'static>(
+        &self,
+        inputs: [&Self; N],
+        settings: S,
+        rule: fn(&S, [&Self; N], &Self) -> Result<[Self; N]>,
+    ) -> Result<Self> {
+        self.with_rule(&inputs, || {
+            let identity = Some(Words::of((rule as usize, &settings)));
+            let apply = move |inputs: &[Self], upstream: &Self| {
+                Ok(rule(&settings, std::array::from_fn(|position| &inputs[position]), upstream)?
+                    .into())
+            };
+            Arc::new(Backward { identity, apply })
+        })
     }
 
     /// The same values, with the gradient of `smooth`: a function of `inputs` that stands in for one
@@ -141,12 +163,12 @@ impl Tensor {
         })
     }
 
-    pub(crate) fn with_rule(&self, inputs: &[&Self], rule: Rule) -> Result<Self> {
+    fn with_rule(&self, inputs: &[&Self], rule: impl FnOnce() -> Rule) -> Result<Self> {
         let value = self.cut_from(inputs)?;
         if !is_wanted(inputs) {
             return Ok(value);
         }
-        value.handle()?.alias(History::Custom(rule), &handles(inputs)?)
+        value.handle()?.alias(History::Custom(rule()), &handles(inputs)?)
     }
 
     /// The same floats without their history, all of which must go through `inputs`.

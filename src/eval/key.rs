@@ -2,7 +2,7 @@
 
 use super::job::Job;
 use crate::FusionLevel;
-use crate::graph::{Edge, Graph};
+use crate::graph::{Edge, Graph, Words};
 use fusegrad_fusion::{Kind, View};
 use std::hash::{Hash, Hasher};
 
@@ -26,7 +26,7 @@ pub fn write<const WITH_STARTS: bool>(
         if let (false, Kind::View(View::Slice { start, .. })) = (WITH_STARTS, &mut kind) {
             *start = 0;
         }
-        let mut fields = Fields { key, packed: 1 };
+        let mut fields = Words::new(key);
         (kind, node.dtype, fate.is_output).hash(&mut fields);
         if has_labels && node.value.is_none() {
             (node.site.op, node.is_gradient).hash(&mut fields);
@@ -47,51 +47,5 @@ pub fn write<const WITH_STARTS: bool>(
             });
         }
         fields.flush();
-    }
-}
-
-/// Keeps all that it is given, so unequal values never collide. Most fields are small, and a node
-/// usually fits in one word.
-struct Fields<'k> {
-    key: &'k mut Vec<u64>,
-    /// Seven bits for each field since the last flush, behind a leading 1.
-    packed: u64,
-}
-
-impl Fields<'_> {
-    /// The field that says that the next word is one large value.
-    const LARGE: u64 = 127;
-
-    #[inline]
-    fn flush(&mut self) {
-        self.key.push(std::mem::replace(&mut self.packed, 1));
-    }
-}
-
-impl Hasher for Fields<'_> {
-    #[inline]
-    fn write_u64(&mut self, value: u64) {
-        if self.packed >> 57 != 0 {
-            self.flush();
-        }
-        self.packed = self.packed << 7 | value.min(Self::LARGE);
-        if value >= Self::LARGE {
-            self.flush();
-            self.key.push(value);
-        }
-    }
-
-    #[inline]
-    fn write_usize(&mut self, value: usize) {
-        self.write_u64(value as u64);
-    }
-
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) {
-        bytes.iter().for_each(|&byte| self.write_u64(byte.into()));
-    }
-
-    fn finish(&self) -> u64 {
-        unreachable!("the words are the result")
     }
 }

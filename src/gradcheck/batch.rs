@@ -90,6 +90,9 @@ pub fn apply(node: &Node, arguments: &[Argument], size: usize, device: &Device) 
         Kind::View(View::Slice { axis, start, step }) => {
             Kind::View(View::Slice { axis: axis + 1, start, step })
         }
+        Kind::View(View::Unfold { axis, step, dilation }) => {
+            Kind::View(View::Unfold { axis: axis + 1, step, dilation })
+        }
         Kind::Unslice { axis, start, step } => Kind::Unslice { axis: axis + 1, start, step },
         Kind::Reduce(fold, axes) => Kind::Reduce(fold, axes << 1),
         Kind::Gather(axis) => Kind::Gather(axis + 1),

@@ -7,11 +7,13 @@ mod backlog;
 mod bounds;
 mod context;
 mod node;
+mod words;
 
 use backlog::Backlog;
 pub use bounds::bound_of;
 pub use context::{Site, in_backward, is_tracking, no_grad, with_grad};
-pub use node::{Descriptor, Edge, Edges, History, Node, NodeId, Rule, nodes};
+pub use node::{Backward, Descriptor, Edge, Edges, History, Node, NodeId, Rule, nodes};
+pub use words::Words;
 
 use fusegrad_fusion::Kind;
 use fusegrad_kernels::Buffer;

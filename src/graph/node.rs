@@ -1,7 +1,7 @@
 //! One tensor in the lazy graph.
 
 use super::{Backlog, Site};
-use crate::{DType, Device, Tensor};
+use crate::{DType, Device, Result, Tensor};
 use fusegrad_fusion::{Kind, View};
 use fusegrad_kernels::ir::Ty;
 use fusegrad_kernels::{Buffer, Shape};
@@ -24,8 +24,16 @@ pub enum Edge {
 
 pub type Edges = SmallVec<[Edge; 3]>;
 
-/// A user's backward rule: from the inputs and the upstream gradient, one gradient for each input.
-pub type Rule = Arc<dyn Fn(&[Tensor], &Tensor) -> Vec<Tensor> + Send + Sync>;
+/// A backward rule that stands for several ops.
+pub type Rule = Arc<Backward<dyn Fn(&[Tensor], &Tensor) -> Result<Vec<Tensor>> + Send + Sync>>;
+
+pub struct Backward<F: ?Sized> {
+    /// Rules with one identity record the same ops and numbers. Nothing is known of a user's.
+    #[allow(dead_code)]
+    pub identity: Option<Vec<u64>>,
+    /// From the inputs and the upstream gradient, one gradient for each input.
+    pub apply: F,
+}
 
 /// What a backward pass does at a node.
 #[derive(Clone)]

@@ -7,6 +7,7 @@ mod harness;
 mod reference;
 
 mod activations;
+mod convolution;
 mod creation;
 mod depth;
 mod devices;

@@ -32,6 +32,9 @@ impl Structural<'_> {
                 graph.op_with("Transpose", &[self.first()], vec![Attribute::ints("perm", axes)])
             }
             Kind::View(View::Slice { axis, step, .. }) => self.slice(axis.into(), step as i64),
+            Kind::View(View::Unfold { axis, step, dilation }) => {
+                self.unfold(axis.into(), [step, dilation])
+            }
             Kind::Unslice { axis, step, .. } => self.unslice(axis.into(), step as i64),
             Kind::Reduce(fold, axes) => self.reduce(fold, AxisSet(axes)),
             Kind::Matmul => self.narrowed(graph.op("MatMul", &[self.widened(0), self.widened(1)])),
@@ -95,6 +98,15 @@ impl Structural<'_> {
         let [start, end, axis, step] =
             [start.fixed, end, axis as i64, step].map(|number| graph.integers([number]));
         graph.op("Slice", &[self.first(), start, end, axis, step])
+    }
+
+    fn unfold(&self, axis: usize, steps: [usize; 2]) -> Value {
+        let graph = self.graph;
+        let [starts, offsets] =
+            [0, 1].map(|n| self.sliced_indices(self.sizes.shape[axis + n], steps[n] as i64));
+        let starts = graph.op("Unsqueeze", &[starts, graph.integers([1])]);
+        let inputs = [self.first(), graph.op("Add", &[starts, offsets])];
+        graph.op_with("Gather", &inputs, vec![Attribute::int("axis", axis)])
     }
 
     fn unslice(&self, axis: usize, step: i64) -> Value {

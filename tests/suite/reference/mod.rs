@@ -8,6 +8,7 @@ mod contraction;
 mod elementwise;
 mod movement;
 mod number;
+mod windows;
 
 pub use number::forget_history;
 
