@@ -52,7 +52,7 @@ pub use gradcheck::{
 };
 pub use graph::no_grad;
 pub use half::{bf16, f16};
-pub use ops::Window;
+pub use ops::{Attention, CrossEntropy, Padding, Reduction, Rope, Sampling, Window};
 pub use optim::Param;
 pub use pointwise::Pointwise;
 pub use tensor::{Axes, Element, Operand, Size, Span, Tensor};

@@ -165,6 +165,8 @@ fn pass_on(
         };
         let gradient = match given {
             Some(gradient) => expect_fit(gradient, input, position - 1)?,
+            // A shortcut only reads its other inputs.
+            None if custom.is_some() => continue,
             None => rules::gradient(step, position, upstream)?,
         };
         let mut gradient = gradient.sum_to(&input.shape)?;

@@ -21,7 +21,8 @@ mod settings;
 pub use call::KernelCall;
 pub use fusegrad_kernels::gpu::Choice;
 pub use fusegrad_kernels::registry::{
-    Binding, BindingType, DispatchThresholds, Feature, Field, FieldType, MatmulThresholds,
-    Operation, Registry, RegistryError, Resolved, SoftmaxThresholds, Thresholds, TunerThresholds,
-    Uniforms, Value, Variant, dtype_size,
+    AttentionThresholds, Binding, BindingType, DispatchThresholds, Feature, FfnThresholds, Field,
+    FieldType, MatmulRmsNormThresholds, MatmulThresholds, Operation, Registry, RegistryError,
+    Resolved, RmsNormThresholds, RopeThresholds, SampleThresholds, SoftmaxThresholds, Thresholds,
+    TunerThresholds, Uniforms, Value, Variant, dtype_size,
 };

@@ -33,6 +33,7 @@ mod ndarrays;
 mod numpy_files;
 #[cfg(all(feature = "onnx", feature = "npy"))]
 mod onnx;
+mod ops;
 mod optimizers;
 mod packed;
 mod plans;

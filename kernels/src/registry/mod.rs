@@ -17,7 +17,9 @@ pub use schema::{
     Binding, BindingType, Feature, Field, FieldType, Operation, Registry, Uniforms, Value, Variant,
 };
 pub use thresholds::{
-    DispatchThresholds, MatmulThresholds, SoftmaxThresholds, Thresholds, TunerThresholds,
+    AttentionThresholds, DispatchThresholds, FfnThresholds, MatmulRmsNormThresholds,
+    MatmulThresholds, RmsNormThresholds, RopeThresholds, SampleThresholds, SoftmaxThresholds,
+    Thresholds, TunerThresholds,
 };
 pub use tuning::Tuning;
 

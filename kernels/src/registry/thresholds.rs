@@ -3,15 +3,27 @@
 use super::{RegistryError, json, reject};
 use serde::{Deserialize, Serialize};
 
-/// What chooses between the variants of built-in operations.
+/// What chooses between the variants of built-in operations, and between the ways to compose an op.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Thresholds {
     /// For matrix products.
     pub matmul: MatmulThresholds,
+    /// For `rms_norm_matmul`.
+    pub matmul_rms_norm: MatmulRmsNormThresholds,
+    /// For `rms_norm`.
+    pub rms_norm: RmsNormThresholds,
     /// For softmax, and all other reductions.
     pub softmax: SoftmaxThresholds,
+    /// For `gated_ffn`.
+    pub ffn: FfnThresholds,
+    /// For `topk`.
+    pub sample: SampleThresholds,
+    /// For `rope`.
+    pub rope: RopeThresholds,
+    /// For `attention`.
+    pub attention: AttentionThresholds,
     /// For the grid of workgroups.
     pub dispatch: DispatchThresholds,
     /// For a device that gives no limits.
@@ -36,6 +48,58 @@ pub struct SoftmaxThresholds {
     pub small_up_to: usize,
 }
 
+/// For a single row that is normalized, and multiplied by `[k, n]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct MatmulRmsNormThresholds {
+    /// The largest `n` for which that is one kernel.
+    pub columns_up_to: usize,
+    /// The largest `k` for which it is.
+    pub inner_up_to: usize,
+}
+
+/// For kernels that do nothing but RMS normalization.
+pub type RmsNormThresholds = SoftmaxThresholds;
+
+/// For a single row that goes through a gated feed-forward network.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct FfnThresholds {
+    /// The largest intermediate size for which one kernel computes both the gate and what it gates.
+    pub multi_output_up_to: usize,
+}
+
+/// For choosing the largest elements of a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SampleThresholds {
+    /// The largest `k` for which row kernels pick them one by one. A sorting network finds more.
+    pub single_pass_top_k_up_to: usize,
+}
+
+/// What a rotary embedding takes where its options say nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RopeThresholds {
+    /// The base of the wavelengths; positive and finite.
+    pub theta: f64,
+    /// The position of the first row.
+    pub start_position: usize,
+}
+
+/// No device accepts a `theta` of NaN.
+impl Eq for RopeThresholds {}
+
+/// For how much of the matrix of scores exists at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct AttentionThresholds {
+    /// The most queries that attend in one piece; more are taken in chunks of this many.
+    pub chunk_rows: usize,
+    /// The most keys that a chunk takes at once; more are streamed in blocks of this many.
+    pub chunked_up_to: usize,
+}
+
 /// For devices that limit each axis of a dispatch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -58,7 +122,13 @@ impl Default for Thresholds {
     fn default() -> Self {
         Self {
             matmul: MatmulThresholds { multi_column_from: 256, tiled_from_rows: 32 },
+            matmul_rms_norm: MatmulRmsNormThresholds { columns_up_to: 4096, inner_up_to: 8192 },
+            rms_norm: RmsNormThresholds { small_up_to: 256 },
             softmax: SoftmaxThresholds { small_up_to: 256 },
+            ffn: FfnThresholds { multi_output_up_to: 1024 },
+            sample: SampleThresholds { single_pass_top_k_up_to: 100 },
+            rope: RopeThresholds { theta: 10_000.0, start_position: 0 },
+            attention: AttentionThresholds { chunk_rows: 256, chunked_up_to: 2048 },
             dispatch: DispatchThresholds { two_dimensional_above: 65_535 },
             // WebGPU's default limits.
             tuner: TunerThresholds { workgroup_lanes: 256, shared_memory: 16_384 },
@@ -82,8 +152,17 @@ impl Thresholds {
     }
 
     pub(super) fn validate(&self) -> Result<(), RegistryError> {
-        if self.dispatch.two_dimensional_above == 0 {
-            reject!("dispatch.twoDimensionalAbove", "it must be at least 1");
+        for (field, count) in [
+            ("dispatch.twoDimensionalAbove", self.dispatch.two_dimensional_above as usize),
+            ("attention.chunkRows", self.attention.chunk_rows),
+            ("attention.chunkedUpTo", self.attention.chunked_up_to),
+        ] {
+            if count == 0 {
+                reject!(field, "it must be at least 1");
+            }
+        }
+        if !(self.rope.theta > 0.0 && self.rope.theta.is_finite()) {
+            reject!("rope.theta", "it must be positive and finite");
         }
         if self.tuner.workgroup_lanes < super::builtin::LEAST_TEAM_LANES {
             reject!(

@@ -1,0 +1,96 @@
+//! Stacking tensors, and cutting one into several.
+
+use crate::error::bail;
+use crate::graph::Site;
+use crate::tensor::{op, shape};
+use crate::{Result, Tensor};
+use std::borrow::Borrow;
+
+/// The gradient of a slice is as large as what it was cut from. Cutting no tensor into more than this
+/// many keeps the backward pass through n parts at n·log n rather than n².
+const MOST_CUTS: usize = 4;
+
+impl Tensor {
+    /// Joins tensors of one shape along a new axis, at this position of the result.
+    #[track_caller]
+    pub fn stack<T: Borrow<Self>>(tensors: impl IntoIterator<Item = T>, axis: isize) -> Self {
+        let tensors: Vec<T> = tensors.into_iter().collect();
+        op("stack", || {
+            for pair in tensors.windows(2) {
+                let (a, b) = (pair[0].borrow().shape()?, pair[1].borrow().shape()?);
+                if a != b {
+                    bail!(Shape, "the shapes {a:?} and {b:?} differ");
+                }
+            }
+            Ok(Self::concat(tensors.iter().map(|tensor| tensor.borrow().unsqueeze(axis)), axis))
+        })
+    }
+
+    /// Views of `size` indices along an axis; the last may be shorter.
+    #[track_caller]
+    pub fn split(&self, size: usize, axis: isize) -> Result<Vec<Self>> {
+        Site::of("split").enter(|| {
+            let length = self.length(axis)?;
+            if size == 0 && length > 0 {
+                bail!(Argument, "parts of size 0 do not add up to {length}");
+            }
+            let starts = (0..length.max(1)).step_by(size.max(1));
+            self.split_sizes(starts.map(|start| size.min(length - start)).collect::<Vec<_>>(), axis)
+        })
+    }
+
+    /// Views of these sizes along an axis, which they must add up to.
+    #[track_caller]
+    pub fn split_sizes(&self, sizes: impl AsRef<[usize]>, axis: isize) -> Result<Vec<Self>> {
+        Site::of("split_sizes").enter(|| {
+            let (sizes, length) = (sizes.as_ref(), self.length(axis)?);
+            if sizes.iter().try_fold(0usize, |sum, &size| sum.checked_add(size)) != Some(length) {
+                bail!(
+                    Shape,
+                    "the sizes {sizes:?} do not add up to axis {axis} of {:?}",
+                    self.shape()?
+                );
+            }
+            let mut parts = Vec::with_capacity(sizes.len());
+            self.cut(sizes, axis, &mut parts);
+            Ok(parts)
+        })
+    }
+
+    /// [`split`](Self::split) into parts of ⌈length / `count`⌉. As in PyTorch, there may be fewer than
+    /// `count` if that does not divide the length.
+    #[track_caller]
+    pub fn chunk(&self, count: usize, axis: isize) -> Result<Vec<Self>> {
+        Site::of("chunk").enter(|| match self.length(axis)? {
+            _ if count == 0 => bail!(Argument, "the number of chunks is 0"),
+            length => self.split(length.div_ceil(count), axis),
+        })
+    }
+
+    /// A view for each index along an axis, without that axis: the reverse of [`stack`](Self::stack).
+    #[track_caller]
+    pub fn unbind(&self, axis: isize) -> Result<Vec<Self>> {
+        Site::of("unbind").enter(|| {
+            let parts = self.split_sizes(vec![1; self.length(axis)?], axis)?;
+            Ok(parts.iter().map(|part| part.squeeze(axis)).collect())
+        })
+    }
+
+    fn length(&self, axis: isize) -> Result<usize> {
+        let shape = self.shape()?;
+        Ok(shape[shape::axis(axis, shape)?])
+    }
+
+    fn cut(&self, sizes: &[usize], axis: isize, parts: &mut Vec<Self>) {
+        let mut start = 0;
+        for group in sizes.chunks(sizes.len().div_ceil(MOST_CUTS).max(1)) {
+            let end = start + group.iter().sum::<usize>();
+            let part = self.slice(axis, start..end);
+            match group {
+                [_] => parts.push(part),
+                _ => part.cut(group, axis, parts),
+            }
+            start = end;
+        }
+    }
+}
