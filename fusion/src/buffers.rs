@@ -114,7 +114,9 @@ fn can_overwrite(launch: &Launch, input: usize, output: &Operand) -> bool {
     let is_input = |operand: &&Operand| operand.place == Place::Slot(input);
     let is_single_pass = match &launch.kernel {
         Kernel::Map(_) => true,
-        Kernel::Matmul { factors, .. } => !factors.iter().any(|factor| is_input(&factor)),
+        Kernel::Matmul { factors, .. } => {
+            !factors.iter().flat_map(|factor| &factor.inputs).any(|read| is_input(&read))
+        }
         // A row's elements may be read again after some have been stored.
         Kernel::Reduce { reduced, .. } => {
             reduced.iter().zip(&output.layout.strides).all(|(&reduced, &s)| !reduced || s == 0)

@@ -147,7 +147,8 @@ fn title(launch: &Launch) -> String {
             format!("reduce {shape:?} over {axes:?}")
         }
         Kernel::Matmul { factors, .. } => {
-            format!("matmul {:?} x {:?}", factors[0].layout.shape, factors[1].layout.shape)
+            let [left, right] = factors.each_ref().map(|f| [f.groups()[0], &f.sizes()].concat());
+            format!("matmul {left:?} x {right:?}")
         }
         Kernel::CheckIndex { bound } => format!("check {shape:?} below {bound}"),
         Kernel::Gather(_) => format!("gather {shape:?}"),
@@ -166,7 +167,8 @@ fn identity(launch: &Launch) -> String {
         Kernel::ScatterAdd(_) => "scatter-add",
         Kernel::Custom(number) => return format!("custom-{number}"),
     };
-    let mut text = launch.program().map(ToString::to_string).unwrap_or_default();
+    let mut text: String =
+        launch.program().into_iter().chain(launch.prologues()).map(ToString::to_string).collect();
     text.extend(launch.reads().map(|operand| format!("{}\n", operand.dtype)));
     // FNV-1a, which unlike the standard library's hashers is the same everywhere and for good.
     let mix = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
@@ -174,10 +176,11 @@ fn identity(launch: &Launch) -> String {
 }
 
 fn bytes(operand: &Operand) -> usize {
-    let layout = &operand.layout;
-    let moving = layout.shape.iter().zip(&layout.strides).filter(|(_, stride)| **stride != 0);
     match operand.place {
-        Place::Slot(_) => moving.map(|(size, _)| size).product::<usize>() * operand.dtype.size(),
+        Place::Slot(_) => {
+            let (low, high) = operand.layout.extent();
+            operand.layout.distinct().min((high - low) as usize + 1) * operand.dtype.size()
+        }
         _ => 0,
     }
 }

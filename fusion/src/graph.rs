@@ -142,6 +142,11 @@ impl Permutation {
         Self(axes.into_iter().enumerate().map(|(to, from)| (from as u64) << (4 * to)).sum())
     }
 
+    /// Leaves the axes as they are.
+    pub fn identity(rank: usize) -> Self {
+        Self::new(0..rank)
+    }
+
     /// Exchanges two axes.
     pub fn swapping(a: usize, b: usize, rank: usize) -> Self {
         Self::new((0..rank).map(|axis| if axis == a || axis == b { a + b - axis } else { axis }))

@@ -1,6 +1,7 @@
 //! The result of fusion, and the stages that lead to it.
 
 use crate::regions::{Boundary, Regions};
+use crate::work::Arg;
 use crate::{Graph, Kind, buffers, generate, schedule, simplify};
 use fusegrad_kernels::{Launch, Limits, Op, Place};
 use std::collections::BTreeSet;
@@ -69,7 +70,7 @@ pub(crate) struct Origin {
 impl Plan {
     /// Plans `graph` for a back end with these limits.
     pub fn new(graph: &Graph, level: FusionLevel, limits: Limits) -> Self {
-        let work = simplify::simplify(graph, level);
+        let work = simplify::simplify(graph, level, limits);
         let regions = Regions::form(&work, level, limits);
         let (mut launches, mut origins) = (Vec::new(), Vec::new());
         let mut writers = vec![Vec::new(); work.tasks.len()];
@@ -126,7 +127,13 @@ impl Origin {
                 }
             }
         }
-        let ops = tasks.iter().map(|&task| (work.tasks[task].kind, work.tasks[task].origin));
+        let ops = tasks.iter().map(|&task| &work.tasks[task]).flat_map(|task| {
+            let prologues = task.args.iter().filter_map(|arg| match *arg {
+                Arg::Apply { op, origin, .. } => Some((Kind::Map(op), origin)),
+                _ => None,
+            });
+            prologues.chain([(task.kind, task.origin)])
+        });
         Self { ops: ops.collect(), sources: BTreeSet::new(), boundaries }
     }
 }

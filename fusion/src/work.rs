@@ -1,8 +1,8 @@
 //! The simplified graph that the later stages share: no views, nothing empty, nothing twice.
 
-use crate::Kind;
+use crate::{Kind, Permutation};
 use fusegrad_kernels::ir::Ty;
-use fusegrad_kernels::{DType, Layout, Shape};
+use fusegrad_kernels::{DType, Layout, Op, Shape};
 use smallvec::SmallVec;
 
 pub struct Work {
@@ -31,6 +31,36 @@ pub enum Arg {
     Tensor(Use),
     Scalar(Ty, usize),
     Const(Ty, u64),
+    /// In a product's arguments: an op of a prologue, on the last so many values before it.
+    Apply {
+        op: Op,
+        operands: usize,
+        dtype: DType,
+        origin: usize,
+    },
+    /// In a task that is put together from parts: where the tensor before it goes. A number after the
+    /// last part is added to all.
+    Target(Layout),
+}
+
+impl Arg {
+    pub fn tensor(&self) -> Option<&Use> {
+        match self {
+            Self::Tensor(used) => Some(used),
+            _ => None,
+        }
+    }
+}
+
+/// The arguments of a product's left factor, and those of its right one.
+pub fn factors(args: &[Arg]) -> [&[Arg]; 2] {
+    let mut wanted = 1;
+    let split = args.iter().rposition(|arg| {
+        wanted += if let Arg::Apply { operands, .. } = arg { *operands } else { 0 };
+        wanted -= 1;
+        wanted == 0
+    });
+    args.split_at(split.expect("a product has two factors")).into()
 }
 
 /// A task's elements, as a reader sees them.
@@ -50,10 +80,7 @@ impl Task {
     }
 
     pub fn uses(&self) -> impl Iterator<Item = &Use> {
-        self.args.iter().filter_map(|arg| match arg {
-            Arg::Tensor(used) => Some(used),
-            _ => None,
-        })
+        self.args.iter().filter_map(Arg::tensor)
     }
 
     /// Whether a kernel has to produce it.
@@ -63,6 +90,10 @@ impl Task {
 }
 
 impl Use {
+    pub fn permuted(&self, order: Permutation) -> Self {
+        Self { task: self.task, layout: self.layout.permute(order.axes(self.layout.shape.len())) }
+    }
+
     /// Whether it is all of the task's elements, in their own order.
     pub fn is_whole(&self, tasks: &[Task]) -> bool {
         self.layout.count() == tasks[self.task].count() && self.layout.is_contiguous()

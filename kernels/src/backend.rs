@@ -36,6 +36,8 @@ pub struct Limits {
     pub ops: usize,
     /// Tensors read and written; at least 4.
     pub buffers: usize,
+    /// Tensors that the prologue of a product's factor reads; 0 where there are no prologues.
+    pub prologue_inputs: usize,
 }
 
 /// A back end's running totals.

@@ -1,6 +1,7 @@
 //! What launches need of their buffers. Back ends check it before every run, so that a fault in a
 //! plan is an error and never a stray write.
 
+use crate::ir::Program;
 use crate::{Buffer, Error, IndexedAxis, Kernel, Launch, Operand, Place};
 use std::any::Any;
 
@@ -91,11 +92,21 @@ fn check_operands(launch: &Launch) -> Result<(), Error> {
     let mut stored = launch.reads().skip(computed).chain(&launch.outputs);
     ensure(stored.all(|o| matches!(o.place, Place::Slot(_))), "an operand is not in memory")?;
 
+    let takes = |program: &Program, inputs: &[Operand]| {
+        inputs.iter().map(|input| input.dtype).eq(program.inputs.iter().copied())
+            && launch.scalars.len() >= program.scalar_count()
+    };
+    for factor in launch.factors() {
+        let fits = factor.prologue.as_ref().is_none_or(|program| takes(program, &factor.inputs));
+        ensure(fits, "a factor's operands are not its prologue's")?;
+        ensure(!factor.is_folded() || !factor.dtype().is_half(), "halves are folded")?;
+    }
+    let folded = launch.factors().iter().filter(|factor| factor.is_folded());
+    ensure(folded.count() <= 1, "both factors are folded")?;
+
     let Some(program) = launch.program() else { return Ok(()) };
-    let inputs = launch.inputs.iter().map(|input| input.dtype);
     let outputs = launch.outputs.iter().map(|output| output.dtype);
-    let fits = inputs.eq(program.inputs.iter().copied())
-        && outputs.eq(program.outputs.iter().map(|output| output.1))
-        && launch.scalars.len() >= program.scalar_count();
+    let fits =
+        takes(program, &launch.inputs) && outputs.eq(program.outputs.iter().map(|output| output.1));
     ensure(fits, "the operands are not the program's")
 }

@@ -1,7 +1,7 @@
 //! What a back end is asked to run: a kernel, and where its operands lie.
 
 use crate::ir::Program;
-use crate::{DType, Layout};
+use crate::{DType, Factor, Layout};
 
 /// Where an operand's elements come from or go to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,8 +59,8 @@ pub enum Kernel {
     },
     /// A batched matrix product over `[batch.., m, n]`, and a program on its elements.
     Matmul {
-        /// Over `[batch.., m, k]` and `[batch.., k, n]`. Half types accumulate in f32.
-        factors: Box<[Operand; 2]>,
+        /// Of `m` by `k` and `k` by `n`, with the launch's batch axes. Half types accumulate in f32.
+        factors: Box<[Factor; 2]>,
         /// Its first input is the product.
         epilogue: Program,
     },
@@ -110,13 +110,22 @@ impl Launch {
         }
     }
 
-    /// Everything that is read: the inputs, then a product's factors.
-    pub fn reads(&self) -> impl Iterator<Item = &Operand> {
-        let factors = match &self.kernel {
+    /// A product's factors; none for another kernel.
+    pub fn factors(&self) -> &[Factor] {
+        match &self.kernel {
             Kernel::Matmul { factors, .. } => &factors[..],
             _ => &[],
-        };
-        self.inputs.iter().chain(factors)
+        }
+    }
+
+    /// The programs that compute those.
+    pub fn prologues(&self) -> impl Iterator<Item = &Program> {
+        self.factors().iter().flat_map(|factor| &factor.prologue)
+    }
+
+    /// Everything that is read: the inputs, then those of a product's factors.
+    pub fn reads(&self) -> impl Iterator<Item = &Operand> {
+        self.inputs.iter().chain(self.factors().iter().flat_map(|factor| &factor.inputs))
     }
 
     /// A reduction with its kept axes first, and how many those are; at least one.
@@ -146,6 +155,9 @@ impl Launch {
             Kernel::Matmul { factors, .. } => &mut factors[..],
             _ => &mut [],
         };
-        self.inputs.iter_mut().chain(factors).chain(&mut self.outputs)
+        self.inputs
+            .iter_mut()
+            .chain(factors.iter_mut().flat_map(|factor| &mut factor.inputs))
+            .chain(&mut self.outputs)
     }
 }

@@ -44,6 +44,12 @@ impl Layout {
         self.shape.iter().product()
     }
 
+    /// The number of indices, but for those that a broadcast repeats.
+    pub fn distinct(&self) -> usize {
+        let moving = self.shape.iter().zip(&self.strides).filter(|(_, stride)| **stride != 0);
+        moving.map(|(size, _)| size).product()
+    }
+
     /// Whether the n-th index maps to position n.
     pub fn is_contiguous(&self) -> bool {
         *self == Self::contiguous(&self.shape)

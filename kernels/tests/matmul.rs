@@ -114,7 +114,7 @@ impl Case {
     fn multiply(&self, isa: Isa, threads: &Threads, sink: Sink) {
         let [batches, m, n, k] = self.sizes;
         let operands = &|batch| [self.left.matrix(batch), self.right.matrix(batch)];
-        let product = Product { dtype: self.left.dtype, batches, m, n, k, operands };
+        let product = Product { dtype: self.left.dtype, batches, m, n, k, operands, folded: None };
         // SAFETY: the operands are padded, and the callers size their sinks.
         unsafe { multiply(isa, threads, &product, sink) };
     }

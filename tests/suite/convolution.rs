@@ -107,3 +107,14 @@ fn mistakes_are_named() {
     assert_error(x.avg_pool2d([0, 2], HALVING).check(), Argument, &["empty"]);
     assert_error(x.avg_pool2d([usize::MAX, 2], HALVING).check(), Shape, &["not fit"]);
 }
+
+#[test]
+fn windows_are_not_copied_and_elementwise_ops_join_the_product() {
+    let device = device();
+    let (x, w) = (noise(&[4, 8, 16, 16], 1, &device), noise(&[8, 8, 3, 3], 2, &device));
+    let total = (x.conv2d(&w, SAME) + noise(&[8, 1, 1], 3, &device)).relu().sum([0, 2, 3]);
+    let before = device.stats().bytes_allocated;
+    // The padding's zeros, the input and the weight in their new order, the product, and the sum.
+    assert_eq!(launches(&[&total]), 5);
+    assert!(device.stats().bytes_allocated - before < 3 * 4 * x.numel().unwrap() as u64);
+}

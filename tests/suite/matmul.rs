@@ -121,3 +121,27 @@ fn second_derivatives() {
     check_second_order!(x = [3, 4], w = [4, 2] => x.matmul(w).sin());
     check_second_order!(x = [2, 3, 3], v = [3] => x.matmul(x).matmul(v));
 }
+
+#[test]
+fn short_chains_before_a_product_of_every_tiling() {
+    for [m, k, n] in [[1, 40, 33], [40, 36, 24], [33, 1301, 18], [70, 9, 131]] {
+        check!(&[F32]; a = [m, k], shift = [k], b = [n, k] => ((a - shift) * 0.5).matmul(&b.relu().t()));
+    }
+    check!(&[F32]; a = [32, 72, 40], scale = [72, 1], b = [32, 40, 72] => (a * scale).matmul(&(b + 1.5)));
+}
+
+#[test]
+fn a_gpu_runs_short_chains_as_prologues() {
+    let device = device();
+    let (x, w) = (noise(&[48, 64], 1, &device), noise(&[64, 40], 2, &device));
+    let product = |scale| (&x * scale).matmul(&fake_quantize(&w, 0.125, -4, 3)).relu();
+    let fused = product(2.0);
+    assert_eq!(launches(&[&fused]), if device_name() == "cpu" { 3 } else { 1 });
+
+    // The same products add up in the same order, so a prologue changes no bit.
+    let (left, right) = (&x * 3.0, fake_quantize(&w, 0.125, -4, 3));
+    let again = product(3.0);
+    eval([&again]).unwrap();
+    eval([&left, &right]).unwrap();
+    assert_values(&again, &read(&left.matmul(&right).relu()));
+}

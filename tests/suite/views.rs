@@ -65,3 +65,17 @@ fn second_derivatives() {
     check_second_order!(x = [4, 6] => x.t().slice_step(0, 1.., 2).reshape([2, 6]).sin());
     check_second_order!(x = [3] => (x.broadcast_to([2, 3]) * x.flip(0)).exp());
 }
+
+#[test]
+fn the_gradients_of_disjoint_slices_are_put_together_once() {
+    check!(&[F32]; x = [3, 12] => x.slice(1, ..3).sin() * x.slice(1, 4..7) + x.slice(1, 9..).exp());
+    check!(&[F32]; x = [3, 12] => x.slice(1, ..3).sin() * x.slice(1, 2..5) + x.slice(1, 9..).exp());
+
+    let device = device();
+    let x = noise(&[100, 64], 1, &device).requires_grad();
+    let rows = (0..100).map(|row| x.slice(0, row..=row) * row);
+    let slope = gradient(&Tensor::concat(rows, 1), &x);
+    let before = device.stats().bytes_allocated;
+    assert_eq!(read(&slope)[64 * 37], 37.0);
+    assert!(device.stats().bytes_allocated - before <= 2 * 4 * 6400);
+}

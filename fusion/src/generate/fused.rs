@@ -3,9 +3,9 @@
 use super::operand;
 use crate::Kind;
 use crate::regions::{Core, Regions};
-use crate::work::{Arg, Task, Use};
+use crate::work::{Arg, Task, Use, factors};
 use fusegrad_kernels::ir::{Builder, Instr, Val};
-use fusegrad_kernels::{Kernel, Launch, Layout, Operand, Place, narrow};
+use fusegrad_kernels::{Factor, Kernel, Launch, Layout, Operand, Place, narrow};
 use rustc_hash::FxHashMap;
 
 const AFFINE: &str = "the region's cuts make every operand affine";
@@ -76,13 +76,6 @@ impl<'a> Generator<'a> {
 
     fn arg(&mut self, arg: &Arg) -> Val<'a> {
         match *arg {
-            Arg::Const(ty, bits) => self.builder.bits(ty, bits),
-            Arg::Scalar(ty, number) => {
-                let known = self.scalars.iter().position(|&scalar| scalar == number);
-                let position = known.unwrap_or(self.scalars.len());
-                self.scalars.extend(known.is_none().then_some(number));
-                self.builder.push(Instr::Scalar(position as u32), ty)
-            }
             Arg::Tensor(Use { task, ref layout }) => match self.values.get(&task) {
                 Some(&value) => value,
                 None => {
@@ -90,6 +83,17 @@ impl<'a> Generator<'a> {
                     self.load(operand(self.regions.work, task, layout))
                 }
             },
+            _ => self.number(arg, self.builder),
+        }
+    }
+
+    fn number<'b>(&mut self, arg: &Arg, builder: &'b Builder) -> Val<'b> {
+        match *arg {
+            Arg::Const(ty, bits) => builder.bits(ty, bits),
+            Arg::Scalar(ty, number) => {
+                builder.push(Instr::Scalar(place_of(&mut self.scalars, number) as u32), ty)
+            }
+            _ => unreachable!("it is a number"),
         }
     }
 
@@ -101,18 +105,62 @@ impl<'a> Generator<'a> {
     }
 
     /// Loads the product, and gives its factors over the launch's batch axes.
-    fn product(&mut self, number: usize) -> [Operand; 2] {
+    fn product(&mut self, number: usize) -> [Factor; 2] {
         let work = self.regions.work;
         let task @ &Task { dtype, .. } = &work.tasks[number];
         let layout = self.elements.clone();
         let sums = self.load(Operand { place: Place::Product, dtype: dtype.ty().dtype(), layout });
         self.values.insert(number, narrow(sums, dtype));
 
-        let batch = &self.elements.shape[..self.elements.shape.len() - 2];
-        let mut factors = task.uses().map(|Use { task, layout }| {
-            let shape = [batch, &layout.shape[layout.shape.len() - 2..]].concat();
-            operand(work, *task, layout.compose(&Layout::contiguous(&shape)).expect(AFFINE))
-        });
-        [(); 2].map(|()| factors.next().expect("a product has two factors"))
+        let ([left, right], rank) = (factors(&task.args), task.shape.len());
+        let (m, count) =
+            (task.shape[rank - 2], task.uses().next().map_or(0, |used| used.layout.count()));
+        let depth = count / task.shape[..rank - 1].iter().product::<usize>();
+        [self.factor(left, rank - 2, m), self.factor(right, rank - 2, depth)]
     }
+
+    /// A factor of so many `rows`, whose steps' layouts start with `batch` axes.
+    fn factor(&mut self, steps: &[Arg], batch: usize, rows: usize) -> Factor {
+        let (builder, mut inputs, mut loads, mut stack) =
+            (Builder::default(), vec![], vec![], vec![]);
+        let mut axes = [1, 1];
+        for step in steps {
+            let value = match step {
+                Arg::Tensor(Use { task, layout }) => {
+                    let matrix = &layout.shape[batch..];
+                    let has_rows =
+                        |&count: &usize| matrix[..count].iter().product::<usize>() == rows;
+                    let for_rows =
+                        (1..matrix.len()).find(has_rows).expect("the axes refine a matrix");
+                    axes = [for_rows, matrix.len() - for_rows];
+                    let shape =
+                        [&self.elements.shape[..self.elements.shape.len() - 2], matrix].concat();
+                    let layout = layout.compose(&Layout::contiguous(&shape)).expect(AFFINE);
+                    let input = place_of(&mut inputs, operand(self.regions.work, *task, layout));
+                    if input == loads.len() {
+                        loads.push(builder.load(inputs[input].dtype));
+                    }
+                    loads[input]
+                }
+                &Arg::Apply { op, operands, dtype, .. } => {
+                    op.lower(&stack.split_off(stack.len() - operands), dtype)
+                }
+                number => self.number(number, &builder),
+            };
+            stack.push(value);
+        }
+        let Some(&Arg::Apply { dtype, .. }) = steps.last() else {
+            return Factor { inputs, axes, prologue: None };
+        };
+        builder.store(stack[0], dtype);
+        Factor { inputs, axes, prologue: Some(builder.finish()) }
+    }
+}
+
+/// The item's position in the list, to which it is added if it is new.
+fn place_of<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+    list.iter().position(|known| *known == item).unwrap_or_else(|| {
+        list.push(item);
+        list.len() - 1
+    })
 }

@@ -3,17 +3,14 @@
 use super::operand;
 use crate::Kind;
 use crate::work::{Arg, Work};
-use fusegrad_kernels::ir::Builder;
-use fusegrad_kernels::{IndexedAxis, Kernel, Launch, Layout, Operand, collapse};
+use fusegrad_kernels::ir::{Builder, Program};
+use fusegrad_kernels::{DType, IndexedAxis, Kernel, Launch, Layout, Operand, collapse};
 
 pub fn launches(work: &Work, number: usize) -> Vec<Launch> {
     let task = &work.tasks[number];
     let mut inputs: Vec<Operand> =
         task.uses().map(|used| operand(work, used.task, used.layout.clone())).collect();
     let mut output = operand(work, number, Layout::contiguous(&task.shape));
-    let window = |axis: usize, start, step, part: &Operand| {
-        operand(work, number, output.layout.slice(axis, start, step, part.layout.shape[axis]))
-    };
     match task.kind {
         Kind::CheckIndex(bound) => vec![launch(Kernel::CheckIndex { bound }, inputs, output)],
         Kind::Gather(axis) => {
@@ -21,25 +18,23 @@ pub fn launches(work: &Work, number: usize) -> Vec<Launch> {
             vec![launch(Kernel::Gather(axis), inputs, output)]
         }
         Kind::ScatterAdd(axis) => {
-            let base = copy(Some(inputs.remove(0)), output.clone());
+            let base = copy(inputs.remove(0), output.clone());
             let axis = index_along(&mut output, axis, &inputs[0].layout.shape);
             inputs.reverse();
             vec![base, launch(Kernel::ScatterAdd(axis), inputs, output)]
         }
-        Kind::Concat(axis) => {
-            let mut start = 0;
-            let place = |part: Operand| {
-                let target = window(axis, start, 1, &part);
-                start += part.layout.shape[axis];
-                copy(Some(part), target)
-            };
-            inputs.into_iter().map(place).collect()
-        }
-        Kind::Unslice { axis, start, step } => {
-            let target = window(axis.into(), start, step, &inputs[0]);
-            let has_gaps = target.layout.count() < task.count();
-            let zeros = has_gaps.then(|| copy(None, output));
-            zeros.into_iter().chain([copy(inputs.pop(), target)]).collect()
+        Kind::Concat(_) | Kind::Unslice { .. } => {
+            let targets = task.args.iter().filter_map(|arg| match arg {
+                Arg::Target(layout) => Some(operand(work, number, layout.clone())),
+                _ => None,
+            });
+            let has_gaps =
+                inputs.iter().map(|part| part.layout.count()).sum::<usize>() < task.count();
+            let zeros = has_gaps.then(|| map(zeros(task.dtype), Vec::new(), output));
+            let is_sum = matches!(task.args.last(), Some(Arg::Const(..)));
+            let program = if is_sum { plus_zero(task.dtype) } else { Builder::copy(task.dtype) };
+            let place = |(part, target)| map(program.clone(), vec![part], target);
+            zeros.into_iter().chain(inputs.into_iter().zip(targets).map(place)).collect()
         }
         Kind::Custom(kernel) => {
             let scalars = task.args.iter().filter_map(|arg| match *arg {
@@ -52,7 +47,7 @@ pub fn launches(work: &Work, number: usize) -> Vec<Launch> {
         Kind::CustomOutput(start) => {
             let mut part = Operand { place: inputs[0].place, ..output.clone() };
             part.layout.offset = start / task.dtype.size();
-            vec![copy(Some(part), output)]
+            vec![copy(part, output)]
         }
         kind => unreachable!("{kind} is not standalone"),
     }
@@ -70,12 +65,24 @@ fn index_along(operand: &mut Operand, axis: usize, shape: &[usize]) -> IndexedAx
     indexed
 }
 
-/// Copies `source`, or without one writes zeros.
-fn copy(mut source: Option<Operand>, mut target: Operand) -> Launch {
-    let operands = source.iter_mut().chain([&mut target]);
+fn copy(source: Operand, target: Operand) -> Launch {
+    map(Builder::copy(target.dtype), vec![source], target)
+}
+
+fn map(program: Program, mut inputs: Vec<Operand>, mut output: Operand) -> Launch {
+    let operands = inputs.iter_mut().chain([&mut output]);
     collapse(&mut operands.map(|operand| &mut operand.layout).collect::<Vec<_>>());
-    let (builder, dtype) = (Builder::default(), target.dtype);
-    let value = if source.is_some() { builder.load(dtype) } else { builder.bits(dtype.ty(), 0) };
-    builder.store(value, dtype);
-    launch(Kernel::Map(builder.finish()), source.into_iter().collect(), target)
+    launch(Kernel::Map(program), inputs, output)
+}
+
+fn zeros(dtype: DType) -> Program {
+    let builder = Builder::default();
+    builder.store(builder.bits(dtype.ty(), 0), dtype);
+    builder.finish()
+}
+
+fn plus_zero(dtype: DType) -> Program {
+    let builder = Builder::default();
+    builder.store(builder.load(dtype) + builder.bits(dtype.ty(), 0), dtype);
+    builder.finish()
 }

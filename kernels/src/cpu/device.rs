@@ -43,8 +43,9 @@ impl Backend for Cpu {
     }
 
     fn limits(&self) -> Limits {
-        // Past these, register spills and streams of memory cost more than another kernel.
-        Limits { ops: 512, buffers: 48 }
+        // Past these, register spills and streams of memory cost more than another kernel. A launch
+        // costs too little for a prologue to gain.
+        Limits { ops: 512, buffers: 48, prologue_inputs: 0 }
     }
 
     fn capabilities(&self) -> Option<Capabilities> {
@@ -79,6 +80,9 @@ impl Backend for Cpu {
     fn compile(&self, launches: &[Launch], _: &Tuning) -> Result<Box<dyn Executable>, Error> {
         if launches.iter().any(|launch| matches!(launch.kernel, crate::Kernel::Custom(_))) {
             return Err(Error::needs_wgpu());
+        }
+        if launches.iter().flat_map(Launch::prologues).next().is_some() {
+            return Err(Error::InvalidLaunch("a CPU runs no prologues".into()));
         }
         let demands = Demands::of(launches)?;
         let prepare = |launch: &Launch| {

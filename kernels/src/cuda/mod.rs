@@ -59,7 +59,7 @@ impl Backend for Cuda {
     }
 
     fn limits(&self) -> Limits {
-        Limits { ops: 384, buffers: 32 }
+        Limits { ops: 384, buffers: 32, prologue_inputs: 3 }
     }
 
     fn capabilities(&self) -> Option<Capabilities> {

@@ -129,7 +129,8 @@ impl Backend for Wgpu {
         let limits = &self.context.limits;
         let all = limits.max_buffers_and_acceleration_structures_per_shader_stage;
         let bindings = limits.max_storage_buffers_per_shader_stage.min(all - 1) as usize;
-        Limits { ops: 384, buffers: (bindings - 1).min(30) }
+        let buffers = (bindings - 1).min(30);
+        Limits { ops: 384, buffers, prologue_inputs: ((buffers - 1) / 2).min(3) }
     }
 
     fn capabilities(&self) -> Option<Capabilities> {

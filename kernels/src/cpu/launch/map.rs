@@ -1,7 +1,7 @@
 //! Elementwise launches.
 
 use super::pass::{Axes, Block, Pass, Port};
-use super::{Context, share, task_count};
+use super::{Context, move_axis, row_axis, share, task_count};
 use crate::cpu::compiler::Compiler;
 use crate::cpu::routine::Write;
 use crate::ir::Program;
@@ -94,5 +94,8 @@ fn with_rows_and_columns(launch: &Launch) -> Vec<Operand> {
             *layout = layout.broadcast(&[1, layout.shape[0]]);
         }
     }
+    let shape = &operands[0].layout.shape;
+    let (rows, last) = (row_axis(shape, 0..shape.len() - 1), shape.len() - 1);
+    move_axis(operands.iter_mut(), rows, last - 1);
     operands
 }

@@ -9,7 +9,7 @@ mod scratch;
 
 use super::compiler::Compiler;
 use super::threads::Threads;
-use crate::{Error, Kernel, Launch};
+use crate::{Error, Kernel, Launch, Operand};
 use std::ops::Range;
 
 /// The memory and arguments of one launch.
@@ -89,6 +89,21 @@ fn task_count(launch: &Launch, threads: usize) -> usize {
         tasks if threads == 1 || tasks < 2 => 1,
         tasks if tasks < threads => tasks,
         tasks => (tasks / threads).min(TASKS_PER_THREAD) * threads,
+    }
+}
+
+/// Of `axes`, the one for a routine's rows: the innermost that is long enough to make up for the
+/// cost of a call, or else the longest.
+fn row_axis(shape: &[usize], axes: Range<usize>) -> usize {
+    const LONG_ENOUGH: usize = 7;
+    axes.max_by_key(|&axis| shape[axis].min(LONG_ENOUGH)).expect("there is an axis")
+}
+
+/// Moves an axis of the operands to a later position.
+fn move_axis<'o>(operands: impl Iterator<Item = &'o mut Operand>, from: usize, to: usize) {
+    for Operand { layout, .. } in operands {
+        layout.shape[from..=to].rotate_left(1);
+        layout.strides[from..=to].rotate_left(1);
     }
 }
 

@@ -4,14 +4,17 @@ use super::Context;
 use super::pass::{Axes, Block, Pass, Port};
 use crate::cpu::Isa;
 use crate::cpu::compiler::Compiler;
-use crate::cpu::matmul::{self, Matrix, Sink, Tile};
+use crate::cpu::matmul::{self, Folded, Matrix, Sink, Tile};
 use crate::cpu::routine::{Cursor, Write};
 use crate::ir::{Instr, Program};
-use crate::{Launch, Operand, Place, Shape, unravel};
+use crate::{Factor, Launch, Layout, Operand, Place, Shape, unravel};
 
 pub struct Product {
     isa: Isa,
+    /// A folded one has no strides here, but on its batch axes.
     factors: [Operand; 2],
+    /// Whether that is the right one, and its layouts along its side and its depth.
+    folded: Option<(bool, [Layout; 2])>,
     /// The sizes of the batch axes.
     batch: Shape,
     finish: Finish,
@@ -29,7 +32,7 @@ enum Finish {
 impl Product {
     pub fn new(
         launch: &Launch,
-        factors: &[Operand; 2],
+        factors: &[Factor; 2],
         epilogue: &Program,
         compiler: &Compiler,
     ) -> Self {
@@ -50,7 +53,12 @@ impl Product {
             }
         };
         let batch = launch.shape()[..rank - 2].into();
-        Self { isa: compiler.path().isa(), factors: factors.clone(), batch, finish }
+        let folded = factors.iter().position(Factor::is_folded).map(|position| {
+            let is_right = position == 1;
+            (is_right, folds(&if is_right { factors[1].transposed() } else { factors[0].clone() }))
+        });
+        let factors = factors.each_ref().map(unfolded);
+        Self { isa: compiler.path().isa(), factors, folded, batch, finish }
     }
 
     /// # Safety
@@ -65,6 +73,11 @@ impl Product {
             k: left.layout.shape[rank + 1],
             n: right.layout.shape[rank + 1],
             operands: &|batch| [left, right].map(|factor| matrix(factor, batch, context)),
+            folded: self.folded.as_ref().map(|(is_right, [side, depth])| Folded {
+                is_right: *is_right,
+                side,
+                depth,
+            }),
         };
         let run_epilogue;
         let sink = match &self.finish {
@@ -83,6 +96,29 @@ impl Product {
         };
         // SAFETY: the factors and the output lie inside their slots, and the machine has the ISA.
         unsafe { matmul::multiply(self.isa, context.threads, &product, sink) }
+    }
+}
+
+/// The layouts of a factor's rows and of its columns.
+fn folds(factor: &Factor) -> [Layout; 2] {
+    let ([batch, rows, columns], strides) = (factor.groups(), &factor.lead().layout.strides);
+    let from = |axis: usize| strides[axis..].iter().copied();
+    [
+        Layout::new(rows, from(batch.len()), 0),
+        Layout::new(columns, from(batch.len() + rows.len()), 0),
+    ]
+}
+
+/// The factor over `[batch.., rows, columns]`; a folded one stays at each matrix's first element.
+fn unfolded(factor: &Factor) -> Operand {
+    let (operand, batch) = (factor.lead(), factor.groups()[0]);
+    if !factor.is_folded() {
+        return operand.clone();
+    }
+    let strides = operand.layout.strides[..batch.len()].iter().copied().chain([0, 0]);
+    Operand {
+        layout: Layout::new(&[batch, &factor.sizes()].concat(), strides, operand.layout.offset),
+        ..*operand
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::ops::Range;
 
+use super::folded::{Folded, Listed, list};
 use super::kernel::{self, DOT_COLUMNS, Step, TILE_ROWS};
 use super::output::Output;
 use super::pack::pack;
-use super::plan::{Cut, Kernel, L1_BYTES, Method};
+use super::plan::{CHAIN, Cut, Kernel, L1_BYTES, Method};
 use super::scratch::{Buffer, Scratch};
 use super::vector::{Element, Float, Vector};
 use super::view::{Panels, View};
@@ -21,8 +22,10 @@ const BAND_UNIT: usize = 8 * TILE_ROWS;
 /// Rows and columns of one product, in the orientation of its method.
 pub struct Block<'a, V, E> {
     pub method: &'a Method<V>,
-    /// From the block's first row on.
+    /// From the block's first row on, unless it is folded.
     pub left: View<E>,
+    /// Where the elements of a folded left operand lie, and the block's first row and column of it.
+    pub folded: Option<(Folded<'a>, [usize; 2])>,
     /// From the block's first column on.
     pub right: View<E>,
     pub rows: usize,
@@ -108,22 +111,33 @@ impl<V: Vector, E: Element<V>> Block<'_, V, E> {
             unsafe {
                 let panels = (self.method.kernel == Kernel::Outer)
                     .then(|| self.right_panels(right, depth, right_pack));
+                let mut listed = self.folded.map(|(folded, corner)| {
+                    let mut columns = [0; CHAIN];
+                    list(folded.depth, corner[1] + inner, &mut columns[..depth]);
+                    (folded.side, corner[0], [0; BAND_UNIT], columns)
+                });
                 for row in (0..self.rows).step_by(BAND_UNIT) {
-                    let rows = BAND_UNIT.min(self.rows - row);
-                    let step = Step {
-                        left: self.left_band(self.left.skip(row, inner), rows, depth, left_pack),
-                        sums: sums_at(row),
-                        rows,
-                        columns: self.columns,
-                        depth,
-                        accumulate: part.start > 0,
-                    };
-                    match &panels {
-                        Some(panels) => kernel::outer_products::<V>(&step, panels),
-                        None => dot_step::<V, E>(&step, right.transposed(), right_pack),
+                    let (rows, columns) = (BAND_UNIT.min(self.rows - row), self.columns);
+                    let (sums, accumulate) = (sums_at(row), part.start > 0);
+                    if let (Some((side, first, starts, offsets)), Some(panels)) =
+                        (&mut listed, &panels)
+                    {
+                        list(side, *first + row, &mut starts[..rows]);
+                        let start = self.left.same_type().expect("halves are not folded").start;
+                        let left = Listed { start, rows: starts, columns: offsets };
+                        let step = Step { left, sums, rows, columns, depth, accumulate };
+                        kernel::outer_products::<V, _>(&step, panels);
+                    } else {
+                        let left =
+                            self.left_band(self.left.skip(row, inner), rows, depth, left_pack);
+                        let step = Step { left, sums, rows, columns, depth, accumulate };
+                        match &panels {
+                            Some(panels) => kernel::outer_products::<V, _>(&step, panels),
+                            None => dot_step::<V, E>(&step, right.transposed(), right_pack),
+                        }
                     }
                     if part.end == span.len() {
-                        finished(row..row + rows, step.sums);
+                        finished(row..row + rows, sums);
                     }
                 }
             }

@@ -21,10 +21,40 @@ pub fn tile_vectors<V: Vector>(rows: usize) -> usize {
     }
 }
 
+/// The left operand of outer products, which is read an element at a time.
+pub trait Left<T>: Copy {
+    /// The part from this row on.
+    fn below(&self, rows: usize) -> Self;
+
+    /// Where the offsets of a row's elements count from.
+    fn row(&self, row: usize) -> *const T;
+
+    /// The first `depth` of those offsets.
+    fn columns(&self, depth: usize) -> impl Iterator<Item = isize>;
+}
+
+impl<T: Copy> Left<T> for View<T> {
+    #[inline(always)]
+    fn below(&self, rows: usize) -> Self {
+        self.skip(rows, 0)
+    }
+
+    #[inline(always)]
+    fn row(&self, row: usize) -> *const T {
+        self.at(row, 0)
+    }
+
+    #[inline(always)]
+    fn columns(&self, depth: usize) -> impl Iterator<Item = isize> {
+        let stride = self.column_stride;
+        (0..depth).map(move |column| column as isize * stride)
+    }
+}
+
 /// One step along the shared dimension: `sums` becomes, or grows by, `left` times a right operand.
 #[derive(Clone, Copy)]
-pub struct Step<T> {
-    pub left: View<T>,
+pub struct Step<T, L = View<T>> {
+    pub left: L,
     /// Its rows are dense.
     pub sums: View<T>,
     pub rows: usize,
@@ -38,7 +68,10 @@ pub struct Step<T> {
 /// # Safety
 /// The machine has `V`. `right` has dense rows, and panels as wide as [`tile_vectors`] says for at
 /// least this many rows. It is readable and `sums` writable with the columns rounded up to vectors.
-pub unsafe fn outer_products<V: Vector>(step: &Step<V::Scalar>, right: &Panels<V::Scalar>) {
+pub unsafe fn outer_products<V: Vector, L: Left<V::Scalar>>(
+    step: &Step<V::Scalar, L>,
+    right: &Panels<V::Scalar>,
+) {
     let vectors = step.columns.div_ceil(V::LANES);
     // The width is a power of two.
     let panel_vectors = right.width / V::LANES;
@@ -52,19 +85,18 @@ pub unsafe fn outer_products<V: Vector>(step: &Step<V::Scalar>, right: &Panels<V
             left if left < 3 * TILE_ROWS - 2 => TILE_ROWS - 1,
             _ => TILE_ROWS,
         };
-        let mut strip =
-            Step { left: step.left.skip(row, 0), sums: step.sums.skip(row, 0), ..*step };
+        let mut strip = Step { left: step.left.below(row), sums: step.sums.skip(row, 0), ..*step };
         let mut done = panels * panel_vectors;
         // SAFETY: the tiles cover the strip's rows and `vectors` vectors, and no more.
         unsafe {
             if panels > 0 {
-                outer_tiles_of::<V>(rows, panel_vectors)(&strip, right, panels);
+                outer_tiles_of::<V, L>(rows, panel_vectors)(&strip, right, panels);
             }
             while done < vectors {
                 let width = (vectors - done).min(4);
                 let first = right.panel(panels).skip(0, (done - panels * panel_vectors) * V::LANES);
                 strip.sums = step.sums.skip(row, done * V::LANES);
-                outer_tiles_of::<V>(rows, width)(&strip, &Panels { first, ..*right }, 1);
+                outer_tiles_of::<V, L>(rows, width)(&strip, &Panels { first, ..*right }, 1);
                 done += width;
             }
         }
@@ -72,13 +104,16 @@ pub unsafe fn outer_products<V: Vector>(step: &Step<V::Scalar>, right: &Panels<V
     }
 }
 
-type OuterTiles<T> = unsafe fn(&Step<T>, &Panels<T>, usize);
+type OuterTiles<T, L> = unsafe fn(&Step<T, L>, &Panels<T>, usize);
 
 #[inline(always)]
-fn outer_tiles_of<V: Vector>(rows: usize, vectors: usize) -> OuterTiles<V::Scalar> {
+fn outer_tiles_of<V: Vector, L: Left<V::Scalar>>(
+    rows: usize,
+    vectors: usize,
+) -> OuterTiles<V::Scalar, L> {
     macro_rules! by_rows {
         ($vectors:literal: $($rows:literal)*) => {
-            [$(outer_tiles::<V, $rows, $vectors> as OuterTiles<V::Scalar>),*][rows - 1]
+            [$(outer_tiles::<V, L, $rows, $vectors> as OuterTiles<V::Scalar, L>),*][rows - 1]
         };
     }
     match vectors {
@@ -94,8 +129,8 @@ fn outer_tiles_of<V: Vector>(rows: usize, vectors: usize) -> OuterTiles<V::Scala
 
 /// One tile from each of the first `panels` panels.
 #[allow(clippy::needless_range_loop, reason = "the indices name registers and addresses alike")]
-unsafe fn outer_tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
-    step: &Step<V::Scalar>,
+unsafe fn outer_tiles<V: Vector, L: Left<V::Scalar>, const ROWS: usize, const VECTORS: usize>(
+    step: &Step<V::Scalar, L>,
     right: &Panels<V::Scalar>,
     panels: usize,
 ) {
@@ -105,6 +140,7 @@ unsafe fn outer_tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
             #[inline(always)]
             move || {
                 let Step { left, sums, depth, accumulate, .. } = *step;
+                let starts: [_; ROWS] = std::array::from_fn(|row| left.row(row));
                 for panel in 0..panels {
                     let right = right.panel(panel);
                     let sum_at =
@@ -117,14 +153,14 @@ unsafe fn outer_tiles<V: Vector, const ROWS: usize, const VECTORS: usize>(
                             }
                         }
                     }
-                    for inner in 0..depth {
+                    for (inner, column) in left.columns(depth).enumerate() {
                         let line = right.at(inner, 0);
                         // The inner loop's operands stay in registers, so it takes the shorter side.
                         for long in 0..ROWS.max(VECTORS) {
                             for short in 0..ROWS.min(VECTORS) {
                                 let (row, vector) =
                                     if ROWS < VECTORS { (short, long) } else { (long, short) };
-                                let factor = V::splat(*left.at(row, inner));
+                                let factor = V::splat(*starts[row].wrapping_offset(column));
                                 let other = V::load(line.add(vector * V::LANES));
                                 tile[row][vector] = factor.multiply_add(other, tile[row][vector]);
                             }

@@ -6,6 +6,7 @@
 //! once, over `vector`.
 
 mod block;
+mod folded;
 mod kernel;
 mod output;
 mod pack;
@@ -13,6 +14,8 @@ mod plan;
 mod scratch;
 mod vector;
 mod view;
+
+pub use folded::Folded;
 
 use std::ops::Range;
 
@@ -62,6 +65,8 @@ pub struct Product<'a> {
     pub k: usize,
     /// The left and right operand of a batch.
     pub operands: &'a (dyn Fn(usize) -> [Matrix; 2] + Sync),
+    /// Where one operand's elements lie, if not by its strides, which are then 0. It is f32 or f64.
+    pub folded: Option<Folded<'a>>,
 }
 
 /// Finished f32 or f64 sums, valid during the call that receives them. Rows are dense, and
@@ -177,7 +182,12 @@ unsafe fn multiply_slices<V: Vector, E: Element<V>>(
     let &Product { batches, m, n, .. } = product;
     let operands = |batch| (product.operands)(batch).map(View::<E>::of);
     let k = slices.part(0).len();
-    let method = Method::<V>::choose(operands(0), [m, n, k], slices.parts > 1);
+    let method = Method::<V>::choose(
+        operands(0),
+        [m, n, k],
+        slices.parts > 1,
+        product.folded.map(|folded| folded.is_right),
+    );
     let sink_cost = match sink {
         Sink::Store(_) => 1,
         Sink::Epilogue { cost, .. } => cost,
@@ -193,7 +203,8 @@ unsafe fn multiply_slices<V: Vector, E: Element<V>>(
         let [left, right] = oriented(operands(source_batch), transposed);
         let block = Block {
             method: &method,
-            left: left.skip(rows.start, slice.start),
+            left: if product.folded.is_some() { left } else { left.skip(rows.start, slice.start) },
+            folded: product.folded.map(|folded| (folded, [rows.start, slice.start])),
             right: right.skip(slice.start, columns.start),
             rows: rows.len(),
             columns: columns.len(),

@@ -9,7 +9,7 @@ use super::view::View;
 
 /// How many terms a lane sums in a register. The rounding error grows with it, to 2.4e-6 if all
 /// terms are equal.
-const CHAIN: usize = 256;
+pub const CHAIN: usize = 256;
 
 /// The same for a product that is one long reduction, which is to be as accurate as a sum.
 const REDUCTION_CHAIN: usize = 64;
@@ -59,11 +59,13 @@ pub struct Method<V> {
 }
 
 impl<V: Vector> Method<V> {
-    /// The cheapest way to multiply operands with these strides.
+    /// The cheapest way to multiply operands with these strides. `folded` says whether a folded operand
+    /// is the right one; only the left of outer products can be.
     pub fn choose<E: Element<V>>(
         operands: [View<E>; 2],
         [m, n, k]: [usize; 3],
         is_reduction: bool,
+        folded: Option<bool>,
     ) -> Self {
         let sizes = |transposed| if transposed { [n, m, k] } else { [m, n, k] };
         let [left, right] = operands;
@@ -71,10 +73,10 @@ impl<V: Vector> Method<V> {
         let back = if n > 1 { 100.0 + 4.0 * m as f32 * n.div_ceil(V::LANES) as f32 } else { 0.0 };
         let plain = outer_cycles::<V, E>(right, sizes(false));
         let flipped = outer_cycles::<V, E>(left.transposed(), sizes(true)) + back;
-        let (mut kernel, mut transposed) = (Kernel::Outer, flipped < plain);
+        let (mut kernel, mut transposed) = (Kernel::Outer, folded.unwrap_or(flipped < plain));
         let mut cycles = if transposed { flipped } else { plain };
         // Dot products are not blocked for reuse, so they serve thin products only.
-        if m.min(n) <= 4 * DOT_ROWS {
+        if m.min(n) <= 4 * DOT_ROWS && folded.is_none() {
             let dot = dot_cycles::<V, E>(oriented(operands, n < m), sizes(n < m))
                 + if n < m { back } else { 0.0 };
             if dot < cycles {

@@ -19,7 +19,7 @@ pub struct ShaderBuilder {
     slots: RefCell<Vec<usize>>,
     words: RefCell<Vec<Word>>,
     /// The parameters that hold a layout's strides and offset, so that equal layouts share addresses.
-    pub(super) layouts: RefCell<FxHashMap<(Layout, usize), u32>>,
+    layouts: RefCell<FxHashMap<(Layout, usize), u32>>,
 }
 
 /// A lane's mutable variable.
@@ -99,6 +99,14 @@ impl ShaderBuilder {
         self.word(self.add_word(Word::Fixed(number as u32)), Ty::U32)
     }
 
+    /// The same for part of something that may be asked for again, so that all uses share their
+    /// arithmetic.
+    pub(super) fn parameter_of(&self, whole: &Layout, part: usize, number: usize) -> Val<'_> {
+        let mut known = self.layouts.borrow_mut();
+        let word = known.entry((whole.clone(), part));
+        self.word(*word.or_insert_with(|| self.add_word(Word::Fixed(number as u32))), Ty::U32)
+    }
+
     /// The numbered scalar of the run.
     pub fn scalar(&self, number: usize, ty: Ty) -> Val<'_> {
         let known = self.words.borrow().iter().position(|&word| word == Word::Low(number));
@@ -112,12 +120,12 @@ impl ShaderBuilder {
         self.word(first, ty)
     }
 
-    pub(super) fn add_word(&self, word: Word) -> u32 {
+    fn add_word(&self, word: Word) -> u32 {
         self.words.borrow_mut().push(word);
         self.words.borrow().len() as u32 - 1
     }
 
-    pub(super) fn word(&self, number: u32, ty: Ty) -> Val<'_> {
+    fn word(&self, number: u32, ty: Ty) -> Val<'_> {
         self.values.push(Instr::Scalar(number), ty)
     }
 

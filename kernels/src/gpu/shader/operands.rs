@@ -3,8 +3,8 @@
 //! A lane takes one element, or four that are consecutive along the last axis.
 
 use super::{Memory, ShaderBuilder, Variable};
-use crate::gpu::Word;
-use crate::ir::{Program, Ty, Val};
+
+use crate::ir::{Program, Val};
 use crate::{Layout, Operand, Place};
 use smallvec::{SmallVec, smallvec};
 
@@ -26,12 +26,13 @@ pub fn is_vectorizable(operand: &Operand) -> bool {
 impl ShaderBuilder {
     /// The n-th index of `shape` in row-major order.
     pub fn unravel<'s>(&'s self, mut nth: Val<'s>, shape: &[usize]) -> Vec<Val<'s>> {
-        let mut index = vec![nth; shape.len()];
+        // Without strides, it is no layout whose own parameters it could be taken for.
+        let (mut index, sizes) = (vec![nth; shape.len()], Layout::new(shape, [], 0));
         for axis in (0..shape.len()).rev() {
             if axis == 0 {
                 index[0] = nth;
             } else {
-                (nth, index[axis]) = nth.div_rem(self.parameter(shape[axis]));
+                (nth, index[axis]) = nth.div_rem(self.parameter_of(&sizes, axis, shape[axis]));
             }
         }
         index
@@ -39,20 +40,14 @@ impl ShaderBuilder {
 
     /// The position of an element. Only strides of 0 and 1 are baked in; negative ones wrap around.
     pub fn address<'s>(&'s self, layout: &Layout, index: &[Val<'s>]) -> Val<'s> {
-        let parameter = |part: usize, number: u32| {
-            let mut known = self.layouts.borrow_mut();
-            let word = known
-                .entry((layout.clone(), part))
-                .or_insert_with(|| self.add_word(Word::Fixed(number)));
-            self.word(*word, Ty::U32)
-        };
-        let offset = (layout.offset != 0).then(|| parameter(index.len(), layout.offset as u32));
+        let offset =
+            (layout.offset != 0).then(|| self.parameter_of(layout, index.len(), layout.offset));
         let steps =
             layout.strides.iter().zip(index).enumerate().filter_map(|(axis, (&stride, &index))| {
                 match stride {
                     0 => None,
                     1 => Some(index),
-                    _ => Some(index * parameter(axis, stride as u32)),
+                    _ => Some(index * self.parameter_of(layout, axis, stride as usize)),
                 }
             });
         offset

@@ -1,7 +1,7 @@
 //! How a reduction's index space is cut into blocks of rows, and each row into pieces.
 
 use crate::cpu::launch::pass::{Axes, Port};
-use crate::cpu::launch::task_count;
+use crate::cpu::launch::{move_axis, row_axis, task_count};
 use crate::{Launch, Shape, unravel};
 
 /// The longest piece when vectors run along a row. Its lanes each add up a few dozen elements.
@@ -28,15 +28,23 @@ pub struct Geometry {
     pub block_tasks: usize,
     /// A power of two. Below `pieces` only where there are too few blocks for the threads.
     pub pieces_per_task: usize,
+    /// A power of two: so many short pieces accumulate in one place before results are combined.
+    pub pieces_per_leaf: usize,
 }
 
 impl Geometry {
     /// Also gives the launch with its axes in the geometry's order.
     pub fn new(launch: &Launch, threads: usize) -> (Self, Launch) {
-        let (launch, kept) = launch.with_reduced_last();
+        let (mut launch, kept) = launch.with_reduced_last();
+        let (along_row, rank) = (runs_along_row(&launch, kept), launch.shape().len());
+        let candidates = if along_row { 0..kept } else { kept..rank };
+        let (from, to) = (row_axis(launch.shape(), candidates.clone()), candidates.end - 1);
+        // A pass for each row needs the outputs that it stores consecutive.
+        if !along_row || launch.outputs.iter().all(|output| output.varies(kept)) {
+            move_axis(launch.operands_mut(), from, to);
+        }
         let shape: Shape = launch.shape().into();
-        let (rows, length) = (shape[kept - 1], shape[shape.len() - 1]);
-        let along_row = runs_along_row(&launch, kept);
+        let (rows, length) = (shape[kept - 1], shape[rank - 1]);
 
         let tasks = task_count(&launch, threads);
         let outer: usize = shape[..kept - 1].iter().product();
@@ -57,6 +65,8 @@ impl Geometry {
         let lines: usize = shape[kept..shape.len() - 1].iter().product();
         let pieces = lines * length.div_ceil(piece_length);
         let splits_rows = blocks < tasks.min(threads) && pieces > blocks;
+        let pieces_per_leaf =
+            if along_row { 1 } else { 1 << (PIECE_ACROSS_ROWS / piece_length).ilog2() };
         let geometry = Self {
             shape,
             kept,
@@ -68,7 +78,9 @@ impl Geometry {
             block_tasks: if splits_rows { 1 } else { tasks.min(blocks) },
             pieces_per_task: pieces
                 .div_ceil(if splits_rows { tasks } else { 1 })
-                .next_power_of_two(),
+                .next_power_of_two()
+                .max(pieces_per_leaf),
+            pieces_per_leaf,
         };
         (geometry, launch)
     }

@@ -116,7 +116,7 @@ impl Rows<'_> {
 
     /// Runs the pass on `pieces`, and leaves their folds in `results`.
     unsafe fn fold(&self, pass: &Pass, frame: &Frame, pieces: Range<usize>, results: Address) {
-        if pieces.len() > 1 {
+        if pieces.len() > self.geometry.pieces_per_leaf {
             let middle = pieces.start + pieces.len().next_power_of_two() / 2;
             // SAFETY: the caller's, and the second frame is as large as the first.
             return with_scratch(frame.bytes, |second| unsafe {
@@ -136,12 +136,14 @@ impl Rows<'_> {
             }
         }
         let mut origin = self.origin.clone();
-        let length = self.geometry.move_to_piece(&mut origin, pieces.start);
-        let (rows, columns) =
-            if self.geometry.along_row { (self.count, length) } else { (length, self.count) };
-        let block = Block { origin: &origin, rows, columns };
-        // SAFETY: the caller's.
-        unsafe { pass.run(self.context, block, &[self.scratch, results].map(local)) }
+        for piece in pieces {
+            let length = self.geometry.move_to_piece(&mut origin, piece);
+            let (rows, columns) =
+                if self.geometry.along_row { (self.count, length) } else { (length, self.count) };
+            let block = Block { origin: &origin, rows, columns };
+            // SAFETY: the caller's.
+            unsafe { pass.run(self.context, block, &[self.scratch, results].map(local)) }
+        }
     }
 
     unsafe fn combine(&self, frame: &Frame, first: Address, second: Address) {

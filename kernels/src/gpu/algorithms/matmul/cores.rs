@@ -97,7 +97,7 @@ pub fn dispatch(job: &Job, side: usize) -> Dispatch {
                         let right = &columns[column / 2][column % 2 * 2..][..2];
                         let factors = [&rows[row][..], right].concat();
                         sums.copy_from_slice(&s.multiply_fragments(
-                            job.factors[0].dtype,
+                            job.factors[0].dtype(),
                             &factors,
                             sums,
                         ));

@@ -3,7 +3,7 @@
 use crate::gpu::Dispatch;
 use crate::gpu::shader::{Lanes, ShaderBuilder, is_vectorizable};
 use crate::ir::{Program, Val};
-use crate::{DType, Launch, Layout, Operand};
+use crate::{DType, Factor, Launch, Layout, Operand};
 
 /// The lanes in a workgroup.
 pub const LANES: usize = 256;
@@ -15,8 +15,8 @@ const SPLIT_ALIGNMENT: usize = 16;
 pub struct Job<'l> {
     pub launch: &'l Launch,
     pub epilogue: &'l Program,
-    /// Both as `[batch.., side, depth]`, where the side is the product's rows or its columns.
-    pub factors: [Operand; 2],
+    /// Both as `[batch.., side.., depth..]`, where the side is the product's rows or its columns.
+    pub factors: [Factor; 2],
     pub splits: usize,
 }
 
@@ -27,31 +27,22 @@ pub enum Axis {
     Depth,
 }
 
-/// The operand with its last two axes exchanged.
-pub fn transposed(operand: &Operand) -> Operand {
-    let rank = operand.layout.shape.len();
-    Operand {
-        layout: operand.layout.permute((0..rank - 2).chain([rank - 1, rank - 2])),
-        ..*operand
-    }
-}
-
 /// The axis along which a factor's elements lie side by side.
-pub fn dense_axis(factor: &Operand) -> Axis {
-    if factor.layout.strides.last().is_some_and(|s| s.abs() == 1) {
+pub fn dense_axis(factor: &Factor) -> Axis {
+    if factor.lead().layout.strides.last().is_some_and(|s| s.abs() == 1) {
         Axis::Depth
     } else {
         Axis::Side
     }
 }
 
-fn dense_axis_last(factor: &Operand) -> Operand {
-    if dense_axis(factor) == Axis::Depth { factor.clone() } else { transposed(factor) }
+fn dense_axis_last(factor: &Factor) -> Factor {
+    if dense_axis(factor) == Axis::Depth { factor.clone() } else { factor.transposed() }
 }
 
 /// Whether a factor can be read in aligned runs of `width` along its dense axis.
-pub fn has_runs(factor: &Operand, width: usize) -> bool {
-    let Layout { shape, strides, offset } = dense_axis_last(factor).layout;
+pub fn has_runs(factor: &Factor, width: usize) -> bool {
+    let Layout { shape, strides, offset } = dense_axis_last(factor).lead().layout.clone();
     let (last, others) = strides.split_last().expect("a factor has axes");
     let sizes =
         others.iter().map(|stride| stride.unsigned_abs()).chain([offset, shape[others.len()]]);
@@ -67,7 +58,7 @@ pub fn stores_vectors(launch: &Launch) -> bool {
 impl Job<'_> {
     /// The length of the inner axis.
     pub fn depth(&self) -> usize {
-        *self.factors[0].layout.shape.last().expect("a factor has axes")
+        self.factors[0].sizes()[1]
     }
 
     /// Gives each square tile with this side a workgroup, which runs `body`.
@@ -92,7 +83,7 @@ impl Job<'_> {
                 start = outer[0] * length;
                 end = end.at_most(start + length);
             }
-            let zero = s.values.bits(self.factors[0].dtype.ty(), 0);
+            let zero = s.values.bits(self.factors[0].dtype().ty(), 0);
             body(&Tile { s, job: self, lane, start, end, zero, outer, corner, sizes });
         });
         shader.finish(LANES as u32, groups)
@@ -133,14 +124,23 @@ impl<'s> Tile<'s> {
         let side = (self.corner[factor] + at[0]).at_most(self.sizes[factor] - extent(Axis::Side));
         let depth = if may_overrun { at[1].at_most(self.end - extent(Axis::Depth)) } else { at[1] };
 
-        let mut index = self.outer[usize::from(self.job.splits > 1)..].to_vec();
-        index.extend(if dense == Axis::Depth { [side, depth] } else { [depth, side] });
         let operand = dense_axis_last(operand);
-        let elements = if width == 8 {
-            let pairs = s.memory(&Operand { dtype: DType::U32, ..operand.clone() });
-            s.load(pairs, s.address(&operand.layout, &index) >> 1.0, 4)
-        } else {
-            s.read(&operand, &index, width)
+        let mut index = self.outer[usize::from(self.job.splits > 1)..].to_vec();
+        let places = if dense == Axis::Depth { [side, depth] } else { [depth, side] };
+        for (place, sizes) in places.into_iter().zip(&operand.groups()[1..]) {
+            index.extend(s.unravel(place, sizes));
+        }
+        let read = |input: &Operand| s.read(input, &index, width);
+        let elements = match (&operand.prologue, &operand.inputs[0]) {
+            (Some(prologue), _) => {
+                let inputs: Vec<Lanes> = operand.inputs.iter().map(read).collect();
+                s.apply(prologue, &inputs, &self.job.launch.scalars, width).remove(0)
+            }
+            (None, halves) if width == 8 => {
+                let pairs = s.memory(&Operand { dtype: DType::U32, ..halves.clone() });
+                s.load(pairs, s.address(&halves.layout, &index) >> 1.0, 4)
+            }
+            (None, input) => read(input),
         };
         let masked = |element: Val<'s>| at[1].lt(self.end).select(element, 0.0);
         if may_overrun { elements.into_iter().map(masked).collect() } else { elements }

@@ -1,10 +1,14 @@
 //! From a graph to its work: views become index arithmetic, empty tensors vanish, and equal
 //! computations are shared. No rewrite changes an elementwise result.
 
+mod factors;
+mod order;
+mod parts;
+
 use crate::work::{Arg, Task, Use, Work};
-use crate::{FusionLevel, Graph, Input, Kind, Node, Permutation, View};
+use crate::{FusionLevel, Graph, Input, Kind, Node, View};
 use fusegrad_kernels::ir::Ty;
-use fusegrad_kernels::{DType, Layout, Op, Shape};
+use fusegrad_kernels::{DType, Layout, Limits, Op, Shape};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
@@ -18,7 +22,7 @@ const DEAR_OP: usize = 24;
 /// is cheap, or if all the repeats together cost no more than this.
 const MOST_REPEATED_COST: usize = 1 << 20;
 
-pub fn simplify(graph: &Graph, level: FusionLevel) -> Work {
+pub fn simplify(graph: &Graph, level: FusionLevel, limits: Limits) -> Work {
     let mut reads = vec![0; graph.nodes.len()];
     for input in graph.nodes.iter().flat_map(|node| &node.inputs) {
         if let Input::Node(node) = input {
@@ -27,8 +31,10 @@ pub fn simplify(graph: &Graph, level: FusionLevel) -> Work {
     }
     graph.outputs.iter().for_each(|&output| reads[output] += 1);
 
-    let (tasks, costs, known, values) = Default::default();
-    let mut pass = Simplifier { graph, level, reads, tasks, costs, known, values };
+    let ((tasks, costs, known, values, bands), is_pinned) =
+        (Default::default(), order::pinned(graph));
+    let mut pass =
+        Simplifier { graph, level, limits, reads, is_pinned, tasks, costs, known, values, bands };
     for (origin, node) in graph.nodes.iter().enumerate() {
         let value = (!node.shape.contains(&0)).then(|| pass.node(node, origin));
         pass.values.push(value);
@@ -44,14 +50,18 @@ pub fn simplify(graph: &Graph, level: FusionLevel) -> Work {
 struct Simplifier<'g> {
     graph: &'g Graph,
     level: FusionLevel,
+    limits: Limits,
     /// How often each node is read.
     reads: Vec<usize>,
+    is_pinned: Vec<bool>,
     tasks: Vec<Task>,
     /// What each task costs to compute from stored tensors; the maximum unless it is elementwise.
     costs: Vec<usize>,
     known: FxHashMap<(Kind, Args, Shape, DType), usize>,
     /// Each node's elements; none if it is empty.
     values: Vec<Option<Use>>,
+    /// For the nodes that are put together from parts.
+    bands: FxHashMap<usize, parts::Band>,
 }
 
 impl Simplifier<'_> {
@@ -64,7 +74,9 @@ impl Simplifier<'_> {
         let mut tensors: SmallVec<[Use; 3]> = tensors.collect();
         let args = match *kind {
             Kind::Stored { .. } | Kind::Position => smallvec![],
-            Kind::Map(_) => node.inputs.iter().map(|&input| self.map_arg(input, shape)).collect(),
+            Kind::Map(_) => {
+                return self.disjoint_sum(node, origin).unwrap_or_else(|| self.map(node, origin));
+            }
             Kind::Custom(_) => {
                 node.inputs.iter().map(|&input| self.whole_arg(input, origin)).collect()
             }
@@ -77,9 +89,10 @@ impl Simplifier<'_> {
             Kind::Reduce(..) if tensors[0].layout.count() == shape.iter().product::<usize>() => {
                 return self.view(View::Reshape, node, tensors.remove(0), origin);
             }
-            Kind::Reduce(..) => smallvec![Arg::Tensor(self.under_view(tensors.remove(0)))],
+            Kind::Reduce(..) => return self.reduce(node, tensors.remove(0), origin),
             Kind::ScatterAdd(_) if tensors.len() == 1 => return tensors.remove(0),
-            Kind::Matmul => tensors.into_iter().map(|factor| over_batch(factor, shape)).collect(),
+            Kind::Matmul => return self.product(node, &tensors, origin),
+            Kind::Concat(_) | Kind::Unslice { .. } => return self.assemble(node, origin),
             _ => tensors.into_iter().map(Arg::Tensor).collect(),
         };
         self.add(*kind, args, shape, *dtype, origin)
@@ -93,28 +106,26 @@ impl Simplifier<'_> {
                 *self.known.entry((kind, task.args.clone(), shape.clone(), dtype)).or_insert(index);
         }
         if index == self.tasks.len() {
-            let own = match kind {
-                Kind::Map(op) if self.level.fuses(op) && op.is_cheap() => 1,
-                Kind::Map(op) if self.level.fuses(op) => DEAR_OP,
-                _ if task.is_computed() => usize::MAX,
-                _ => 0,
-            };
-            self.costs
-                .push(task.uses().fold(own, |sum, arg| sum.saturating_add(self.costs[arg.task])));
-            self.tasks.push(task);
+            self.push(task);
         }
         Use { task: index, layout: Layout::contiguous(shape) }
     }
 
-    fn map_arg(&mut self, input: Input, shape: &[usize]) -> Arg {
-        match input {
-            Input::Scalar(ty, number) => Arg::Scalar(ty, number),
-            Input::Node(node) => {
-                let Use { task, layout } =
-                    self.values[node].as_ref().expect("the result is not empty");
-                self.elementwise_arg(Use { task: *task, layout: layout.broadcast(shape) })
-            }
-        }
+    /// Adds a task that no equal one will share, and gives its number.
+    fn push(&mut self, task: Task) -> usize {
+        let own = match task.kind {
+            Kind::Map(op) if self.level.fuses(op) && op.is_cheap() => 1,
+            Kind::Map(op) if self.level.fuses(op) => DEAR_OP,
+            _ if task.is_computed() => usize::MAX,
+            _ => 0,
+        };
+        let cost = match own {
+            usize::MAX => own,
+            _ => task.uses().fold(own, |sum, arg| sum.saturating_add(self.costs[arg.task])),
+        };
+        self.costs.push(cost);
+        self.tasks.push(task);
+        self.tasks.len() - 1
     }
 
     /// An operand of a kernel that knows nothing of views.
@@ -154,37 +165,15 @@ impl Simplifier<'_> {
         Use { task: input.task, layout }
     }
 
-    /// (A·B)ᵀ is Bᵀ·Aᵀ. The gradient of a transposed weight then comes out in the weight's own
-    /// order, and its update can be the product's epilogue.
-    fn transposed_product(
-        &mut self,
-        view: View,
-        node: &Node,
-        input: &Use,
-        origin: usize,
-    ) -> Option<Use> {
-        let (rank, Input::Node(source)) = (node.shape.len(), node.inputs[0]) else { return None };
-        let order = Permutation::swapping(rank.checked_sub(2)?, rank - 1, rank);
-        let product = &self.tasks[input.task];
-        let applies = view == View::Permute(order)
-            && self.graph.nodes[source].kind == Kind::Matmul
-            && product.kind == Kind::Matmul
-            && self.reads[source] == 1;
-        if !applies {
-            return None;
-        }
-        let transpose = |factor: &Use| {
-            Arg::Tensor(Use { task: factor.task, layout: factor.layout.permute(order.axes(rank)) })
-        };
-        let mut factors: Args = product.uses().map(transpose).collect();
-        factors.reverse();
-        let origin = product.origin.min(origin);
-        Some(self.add(Kind::Matmul, factors, &node.shape, node.dtype, origin))
+    /// Whether it shows some elements several times, and not by broadcasting.
+    fn overlaps(&self, used: &Use) -> bool {
+        used.layout.distinct() > self.tasks[used.task].count()
     }
 
     /// The same elements as all of a task's, in their own order; copied if need be.
     fn in_order(&mut self, used: Use, origin: usize) -> Use {
-        let used = self.under_view(used);
+        // A product sees through a plain copy of windows.
+        let used = if self.overlaps(&used) { used } else { self.under_view(used) };
         if used.is_whole(&self.tasks) && self.tasks[used.task].kind != Kind::Position {
             return used;
         }
@@ -217,11 +206,4 @@ impl Simplifier<'_> {
         }
         self.add(kind, args, &used.layout.shape, dtype, origin)
     }
-}
-
-/// A factor, repeated over the batch axes of a product of this shape.
-fn over_batch(factor: Use, product: &[usize]) -> Arg {
-    let matrix = &factor.layout.shape[factor.layout.shape.len() - 2..];
-    let shape = [&product[..product.len() - 2], matrix].concat();
-    Arg::Tensor(Use { task: factor.task, layout: factor.layout.broadcast(&shape) })
 }
