@@ -21,6 +21,7 @@
 extern crate self as fusegrad;
 
 mod autodiff;
+pub mod checkpoint;
 mod device;
 mod error;
 mod eval;
@@ -60,7 +61,7 @@ pub use tensor::{Axes, Element, Operand, Size, Span, Tensor};
 /// The names that most programs need.
 pub mod prelude {
     pub use crate::nn::{self, Module};
-    pub use crate::optim::{AdamW, Optimizer, Param, Sgd};
+    pub use crate::optim::{Adam, AdamW, Optimizer, Param, RmsProp, Sgd};
     pub use crate::quant::Quantizer;
     pub use crate::{Activation, DType, Device, FusionLevel, Gradients, Result, Tensor};
     pub use crate::{GradCheck, assert_gradcheck, gradcheck};

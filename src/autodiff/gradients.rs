@@ -14,6 +14,8 @@ pub struct Gradients {
     by_serial: FxHashMap<u64, Tensor>,
     /// Whether they were recorded with their history, so that one without any is a constant.
     have_history: bool,
+    /// What tells the loss scale that they were computed under from others.
+    pub(crate) scaled_by: Option<usize>,
 }
 
 /// Something whose gradient can be asked for: a [`Tensor`] or a [`Param`].
@@ -40,6 +42,7 @@ impl Gradients {
             device: device.clone(),
             by_serial: FxHashMap::default(),
             have_history: is_tracking(),
+            scaled_by: None,
         }
     }
 
@@ -89,27 +92,44 @@ impl Gradients {
         }
     }
 
-    /// Moves out the gradient with respect to `x`.
-    pub(crate) fn take(&mut self, x: &Tensor) -> Result<Tensor> {
-        let serial = self.serial(x)?;
-        Ok(self.by_serial.remove(&serial).expect("it was just found"))
+    /// Moves out the gradient with respect to `x`, if there is one.
+    pub(crate) fn take(&mut self, x: &Tensor) -> Result<Option<Tensor>> {
+        Ok(self.key(x)?.and_then(|serial| self.by_serial.remove(&serial)))
+    }
+
+    /// Replaces the gradient with respect to `x`.
+    pub(crate) fn replace(&mut self, x: &Tensor, gradient: Tensor) -> Result<()> {
+        self.insert(self.serial(x)?, gradient.check()?);
+        Ok(())
+    }
+
+    /// All gradients, in an order that is the same at each step.
+    pub(crate) fn all_mut(&mut self) -> impl Iterator<Item = &mut Tensor> {
+        let mut all: Vec<_> = self.by_serial.iter_mut().collect();
+        all.sort_unstable_by_key(|entry| *entry.0);
+        all.into_iter().map(|entry| entry.1)
+    }
+
+    /// The key that a gradient with respect to `x` would have, unless that is on another device.
+    fn key(&self, x: &Tensor) -> Result<Option<u64>> {
+        let handle = x.handle()?;
+        Ok((handle.device == self.device).then(|| handle.device.lock().graph[handle.id].serial))
     }
 
     /// The key of a gradient that is here.
     fn serial(&self, x: &Tensor) -> Result<u64> {
-        let handle = x.handle()?;
-        let state = handle.device.lock();
-        let node = &state.graph[handle.id];
-        if handle.device == self.device && self.by_serial.contains_key(&node.serial) {
-            return Ok(node.serial);
+        if let Some(serial) = self.key(x)?.filter(|serial| self.by_serial.contains_key(serial)) {
+            return Ok(serial);
         }
+        let handle = x.handle()?;
+        let described = handle.device.lock().graph[handle.id].describe();
         let why = if handle.is_tracked {
             "the result does not depend on it, or only through `detach`, `no_grad`, a comparison or a \
              cast to integers; or it is a parameter that was updated or split off since"
         } else {
             "it is not tracked; use the tensor that `requires_grad` returns"
         };
-        bail!(Gradient, "{} has no gradient: {why}", node.describe())
+        bail!(Gradient, "{described} has no gradient: {why}")
     }
 }
 

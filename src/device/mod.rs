@@ -151,8 +151,18 @@ impl Device {
 
     /// Restarts the random stream from `seed`. A new device has the seed 0.
     pub fn set_seed(&self, seed: u64) {
+        self.set_random_state([seed, 0]);
+    }
+
+    /// The seed, and the number of draws since.
+    pub(crate) fn random_state(&self) -> [u64; 2] {
+        let state = self.lock();
+        [state.seed, state.draws]
+    }
+
+    pub(crate) fn set_random_state(&self, [seed, draws]: [u64; 2]) {
         let mut state = self.lock();
-        (state.seed, state.draws) = (seed, 0);
+        (state.seed, state.draws) = (seed, draws);
     }
 
     /// Whether tensors of this type can live here.
@@ -236,7 +246,7 @@ impl Device {
     /// The key of the next random tensor.
     pub(crate) fn next_key(&self) -> [u32; 2] {
         let mut state = self.lock();
-        state.draws += 1;
+        state.draws = state.draws.wrapping_add(1);
         // An odd multiplier keeps a seed's keys distinct, and far from those of the next seeds.
         let key = state.seed.wrapping_add(state.draws.wrapping_mul(0x9e37_79b9_7f4a_7c15));
         [key as u32, (key >> 32) as u32]

@@ -19,7 +19,7 @@ thread_local! {
 
 /// Runs `f` with `key` set to `value`, and restores it even if `f` panics.
 #[inline]
-fn scoped<T: Copy, R>(key: &'static LocalKey<Cell<T>>, value: T, f: impl FnOnce() -> R) -> R {
+pub fn scoped<T: Copy, R>(key: &'static LocalKey<Cell<T>>, value: T, f: impl FnOnce() -> R) -> R {
     struct Restore<T: Copy + 'static>(&'static LocalKey<Cell<T>>, T);
     impl<T: Copy> Drop for Restore<T> {
         fn drop(&mut self) {

@@ -11,7 +11,7 @@ mod words;
 
 use backlog::Backlog;
 pub use bounds::bound_of;
-pub use context::{Site, in_backward, is_tracking, no_grad, with_grad};
+pub use context::{Site, in_backward, is_tracking, no_grad, scoped, with_grad};
 pub use node::{Backward, Descriptor, Edge, Edges, History, Node, NodeId, Rule, nodes};
 pub use words::Words;
 

@@ -21,7 +21,7 @@ mod ndarray;
 mod npy;
 #[cfg(feature = "npy")]
 mod npy_header;
-mod safetensors;
+pub(crate) mod safetensors;
 
 use crate::error::bail;
 use crate::{Device, Error, ErrorKind, Result, Tensor, eval};
@@ -92,7 +92,7 @@ pub fn load_with_metadata(path: impl AsRef<Path>, device: &Device) -> Result<(Te
     loading(path, || {
         let (format, bytes) = (Format::of(path)?, std::fs::read(path).map_err(failure)?);
         match format {
-            Format::Safetensors => safetensors::decode(&bytes, device),
+            Format::Safetensors => safetensors::decode(&bytes, |_| true, device),
             #[cfg(feature = "npy")]
             Format::Npy => {
                 let name = path.file_stem().unwrap_or_default().to_string_lossy().into();

@@ -25,11 +25,16 @@ pub fn encode(tensors: &Tensors, metadata: &Metadata) -> Result<Vec<u8>> {
     safetensors::serialize(views, metadata).map_err(failure)
 }
 
-pub fn decode(bytes: &[u8], device: &Device) -> Result<(Tensors, Metadata)> {
+/// The tensors whose names are wanted, and all the metadata.
+pub fn decode(
+    bytes: &[u8],
+    is_wanted: impl Fn(&str) -> bool,
+    device: &Device,
+) -> Result<(Tensors, Metadata)> {
     let (_, header) = SafeTensors::read_metadata(bytes).map_err(explained)?;
     let data = &bytes[bytes.len() - header.data_len()..];
     let mut tensors = Tensors::new();
-    for name in header.offset_keys() {
+    for name in header.offset_keys().into_iter().filter(|name| is_wanted(name)) {
         let info = header.info(&name).expect("the header lists this name");
         let (start, end) = info.data_offsets;
         let tensor = encoding_of(info.dtype)

@@ -17,12 +17,21 @@ pub struct Unmatched {
 
 /// Loads every slot, or none.
 pub(crate) fn all(state: &[(String, Param)], tensors: &Tensors) -> Result<()> {
+    all_unless(state, tensors, Vec::new())
+}
+
+/// As [`all`], but loading nothing if there are `faults`, which are listed too.
+pub(crate) fn all_unless(
+    state: &[(String, Param)],
+    tensors: &Tensors,
+    faults: Vec<String>,
+) -> Result<()> {
     let Matches { updates, unmatched, misfits } = Matches::new(state, tensors)?;
     let listed = [("missing", unmatched.missing), ("extra", unmatched.extra)]
         .into_iter()
         .filter(|(_, names)| !names.is_empty())
         .map(|(what, names)| format!("{what}: {}", names.join(", ")));
-    expect_none(listed.chain(misfits).collect())?;
+    expect_none(listed.chain(misfits).chain(faults).collect())?;
     Param::update(updates)
 }
 

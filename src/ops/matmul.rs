@@ -15,6 +15,9 @@ impl Tensor {
     #[track_caller]
     pub fn matmul(&self, other: &Self) -> Self {
         op("matmul", || {
+            if let Some(product) = crate::optim::narrowed_product(self, other)? {
+                return Ok(product);
+            }
             let (left, right) = (self.handle()?, other.handle()?);
             left.expect_same_dtype(right)?;
             left.expect_numbers()?;

@@ -46,6 +46,7 @@ mod reductions;
 mod registry;
 mod repeatability;
 mod shaders;
+mod training;
 mod views;
 #[cfg(feature = "wgpu")]
 mod wgpu;
