@@ -117,6 +117,6 @@ impl LossScale {
 /// Whether any element is not finite, unless there are no gradients.
 pub(super) fn overflows(gradients: &[Tensor]) -> Option<Tensor> {
     // Only ∞ and NaN leave anything when multiplied by zero, and no sum of zeros can overflow.
-    let each = gradients.iter().map(|gradient| (gradient * 0).sum(..).is_nan());
+    let each = gradients.iter().map(|gradient| (gradient * 0.0).sum(..).is_nan());
     each.reduce(|any, next| any | next)
 }
