@@ -17,6 +17,8 @@ def open_model(path: Path, *, optimize: bool) -> ort.InferenceSession:
     options = ort.SessionOptions()
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    # Otherwise a product with 4-bit weights rounds its float input to 8 bits.
+    options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
     # That pass changes the model: it rounds float biases to multiples of the other scales.
     return ort.InferenceSession(
         path, options, ["CPUExecutionProvider"], disabled_optimizers=["WeightBiasQuantization"]
@@ -74,7 +76,7 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     cases = commands.add_parser("cases", help="check the models that the test suite writes")
     cases.add_argument("folder", type=Path, help="target/tmp/onnx")
-    predictions = commands.add_parser("predictions", help="check the qat example's model")
+    predictions = commands.add_parser("predictions", help="check the model of qat or cnn")
     predictions.add_argument("model", type=Path, help="the file from --export")
     predictions.add_argument("saved", type=Path, help="the .npz file from --predictions")
     arguments = parser.parse_args()

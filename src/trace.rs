@@ -5,7 +5,7 @@
 
 use crate::graph::{Edge, Graph, History, NodeId, Site};
 use crate::tensor::Handle;
-use crate::{DType, Device, Result, Tensor};
+use crate::{DType, Device, Result, Tensor, Window};
 use fusegrad_fusion::Kind;
 use fusegrad_kernels::Shape;
 use fusegrad_kernels::ir::Ty;
@@ -25,6 +25,8 @@ thread_local! {
 pub struct Trace {
     /// In the order of recording, so each comes after its inputs.
     pub nodes: Vec<Node>,
+    /// The convolutions and poolings among them.
+    pub windowed: Vec<Windowed>,
     devices: Vec<Device>,
     /// By a place in `devices` and a serial number there.
     indices: FxHashMap<(usize, u64), usize>,
@@ -66,6 +68,26 @@ pub enum Role {
     Custom,
     /// It is its first input, and its gradient goes to the second.
     Surrogate,
+}
+
+/// A convolution or a pooling as a whole. Its nodes are views and arithmetic like any others.
+#[derive(Clone)]
+pub struct Windowed {
+    pub op: WindowOp,
+    pub size: Vec<usize>,
+    pub stride: Vec<usize>,
+    pub padding: Vec<usize>,
+    pub dilation: Vec<usize>,
+    /// The input's node, and then any weight's.
+    pub inputs: Vec<usize>,
+    pub result: usize,
+}
+
+#[derive(Clone, Copy)]
+pub enum WindowOp {
+    Convolution { groups: usize },
+    MaxPool,
+    AvgPool,
 }
 
 impl Trace {
@@ -211,4 +233,32 @@ pub fn note(handle: &Handle, inputs: &[Edge]) {
             trace.copy(graph, handle.id, inputs);
         }
     });
+}
+
+/// Tells this thread's traces that `result` is one op on `inputs`, and gives it back.
+pub fn windowed<const N: usize>(
+    op: WindowOp,
+    (size, window): (&[usize], Window<N>),
+    inputs: &[&Tensor],
+    result: Tensor,
+) -> Result<Tensor> {
+    if is_tracing() {
+        let [stride, padding, dilation] = [window.stride, window.padding, window.dilation];
+        OPEN.with_borrow_mut(|open| {
+            open.iter_mut().try_for_each(|trace| {
+                let windowed = Windowed {
+                    op,
+                    size: size.into(),
+                    stride: stride.into(),
+                    padding: padding.into(),
+                    dilation: dilation.into(),
+                    inputs: inputs.iter().map(|x| trace.index_of(x)).collect::<Result<_>>()?,
+                    result: trace.index_of(&result)?,
+                };
+                trace.windowed.push(windowed);
+                Result::<()>::Ok(())
+            })
+        })?;
+    }
+    Ok(result)
 }

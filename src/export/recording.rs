@@ -2,7 +2,7 @@
 
 use crate::error::bail;
 use crate::graph::Site;
-use crate::trace::{Input, Role, Trace};
+use crate::trace::{Input, Role, Trace, Windowed};
 use crate::{DType, Device, Error, ErrorKind, Result, Tensor};
 use fusegrad_fusion::{Kind, View};
 use fusegrad_kernels::ir::Ty;
@@ -24,6 +24,8 @@ pub struct Node {
     pub site: Site,
     /// The values of a stored tensor that is not an input.
     pub data: Option<Tensor>,
+    /// The convolution or pooling that ends here.
+    pub windowed: Option<Windowed>,
 }
 
 impl Recording {
@@ -59,6 +61,7 @@ impl Recording {
                     Role::Constant(data) if nodes.len() >= inputs.len() => Some(data.clone()),
                     _ => None,
                 },
+                windowed: None,
             };
             places[index] = match (node.kind, &node.operands[..]) {
                 (Kind::View(View::Reshape) | Kind::Map(Op::Cast), &[Input::Node(source)])
@@ -71,6 +74,13 @@ impl Recording {
                     nodes.len() - 1
                 }
             };
+        }
+        for mut windowed in trace.windowed {
+            if is_needed[windowed.result] && windowed.inputs.iter().all(|&input| is_needed[input]) {
+                windowed.inputs.iter_mut().for_each(|input| *input = places[*input]);
+                let result = places[windowed.result];
+                nodes[result].windowed = Some(Windowed { result, ..windowed });
+            }
         }
         let outputs = outputs.iter().map(|&index| places[index]).collect();
         Ok(Self { nodes, outputs, device: first.device()?.clone() })

@@ -3,6 +3,7 @@
 use super::window::{Slide, Slides, Window};
 use crate::error::bail;
 use crate::tensor::op;
+use crate::trace::{self, WindowOp};
 use crate::{Result, Tensor};
 use fusegrad_fusion::Permutation;
 use fusegrad_kernels::Shape;
@@ -45,13 +46,15 @@ impl Tensor {
             );
         }
         let convolution = Convolution { slides, groups };
-        self.with_channels_last(N, |x| {
+        let y = self.with_channels_last(N, |x| {
             let y = convolution.apply(x, weight)?;
             match x.is_tracked() && convolution.has_mirror() {
                 true => y.with_fixed_backward([x, weight], convolution, Convolution::gradients),
                 false => Ok(y),
             }
-        })
+        })?;
+        let op = WindowOp::Convolution { groups };
+        trace::windowed(op, (&w.shape[2..], window), &[self, weight], y)
     }
 }
 

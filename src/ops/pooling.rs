@@ -5,6 +5,7 @@ use super::window::{Slides, Window};
 use crate::error::bail;
 use crate::tensor::op;
 use crate::tensor::shape::AxisSet;
+use crate::trace::{self, WindowOp};
 use crate::{DType, Operand, Result, Tensor};
 use fusegrad_kernels::ir::Fold;
 
@@ -13,7 +14,7 @@ use fusegrad_kernels::ir::Fold;
 const MOST_UNROLLED: usize = 16;
 
 macro_rules! poolings {
-    ($($(#[$doc:meta])* $name:ident $axes:literal: $apply:ident;)*) => {
+    ($($(#[$doc:meta])* $name:ident $axes:literal: $apply:ident, $op:ident;)*) => {
         impl Tensor {$(
             $(#[$doc])*
             ///
@@ -22,7 +23,8 @@ macro_rules! poolings {
             pub fn $name(&self, size: [usize; $axes], window: Window<$axes>) -> Self {
                 op(stringify!($name), || {
                     let pooling = Pooling::new(self, size, window)?;
-                    self.with_channels_last($axes, |x| pooling.$apply(x))
+                    let y = self.with_channels_last($axes, |x| pooling.$apply(x))?;
+                    trace::windowed(WindowOp::$op, (&size, window), &[self], y)
                 })
             }
         )*}
@@ -32,13 +34,13 @@ macro_rules! poolings {
 poolings! {
     /// The largest of each window of `[batch, channels, length]`, or NaN if it has one. The first of
     /// several gets the gradient, as in PyTorch.
-    max_pool1d 1: largest;
+    max_pool1d 1: largest, MaxPool;
     /// As [`max_pool1d`](Self::max_pool1d), for `[batch, channels, height, width]`.
-    max_pool2d 2: largest;
+    max_pool2d 2: largest, MaxPool;
     /// The mean of each window of `[batch, channels, length]`. Padding counts as zeros.
-    avg_pool1d 1: mean;
+    avg_pool1d 1: mean, AvgPool;
     /// As [`avg_pool1d`](Self::avg_pool1d), for `[batch, channels, height, width]`.
-    avg_pool2d 2: mean;
+    avg_pool2d 2: mean, AvgPool;
 }
 
 /// It works on `[batch, positions.., channels]`.

@@ -10,6 +10,7 @@ mod scales;
 mod structure;
 mod translate;
 mod weights;
+mod windows;
 
 use crate::error::bail;
 use crate::{Result, Tensor, io};

@@ -5,21 +5,22 @@ use super::batch::{self, Sizes};
 use super::builder::{Builder, Value};
 use super::structure::Structural;
 use super::weights::Weights;
-use super::{elementwise, proto};
+use super::{elementwise, proto, windows};
 use crate::error::bail;
 use crate::export::codes::Decoding;
 use crate::export::constants::Constants;
 use crate::export::recording::Recording;
-use crate::trace::Input;
+use crate::trace::{Input, Windowed};
 use crate::{DType, Result, Tensor};
 use fusegrad_fusion::{Kind, View};
 use fusegrad_kernels::Op;
 
 /// How a node is written.
-enum Form {
+enum Form<'t> {
     Constant(Tensor),
     Weights(Weights),
     Quantizer(Quantizer),
+    Windowed(&'t Windowed),
     Op,
 }
 
@@ -27,7 +28,7 @@ pub struct Translation<'t> {
     constants: Constants<'t>,
     sizes: &'t [Sizes],
     /// `None` for the nodes that need not be written, and for the inputs.
-    forms: Vec<Option<Form>>,
+    forms: Vec<Option<Form<'t>>>,
 }
 
 impl<'t> Translation<'t> {
@@ -45,10 +46,11 @@ impl<'t> Translation<'t> {
             let form = match constants.get(Input::Node(index)) {
                 _ if !is_needed[index] => None,
                 None if matches!(node.kind, Kind::Stored { .. }) => None,
-                None => {
-                    let quantizer = Quantizer::find(&constants, sizes, index, exact_ties)?;
-                    Some(quantizer.map_or(Form::Op, Form::Quantizer))
-                }
+                None => Some(match node.windowed.as_ref().filter(|_| windows::has_op(node)) {
+                    Some(windowed) => Form::Windowed(windowed),
+                    None => Quantizer::find(&constants, sizes, index, exact_ties)?
+                        .map_or(Form::Op, Form::Quantizer),
+                }),
                 Some(value) if !shows_codes[index] => Some(Form::Constant(value)),
                 Some(value) => Some(match weights(&constants, sizes, index)? {
                     Some(weights) => Form::Weights(weights),
@@ -59,6 +61,9 @@ impl<'t> Translation<'t> {
             match &form {
                 Some(Form::Op) => node.sources().for_each(|source| is_needed[source] = true),
                 Some(Form::Quantizer(quantizer)) => is_needed[quantizer.source] = true,
+                Some(Form::Windowed(windowed)) => {
+                    windowed.inputs.iter().for_each(|&input| is_needed[input] = true);
+                }
                 _ => {}
             }
             forms.push(form);
@@ -92,6 +97,10 @@ impl<'t> Translation<'t> {
                 Some(Form::Weights(weights)) => Some(weights.write(&graph)?),
                 Some(Form::Quantizer(quantizer)) => {
                     Some(quantizer.write(&graph, written(quantizer.source))?)
+                }
+                Some(Form::Windowed(windowed)) => {
+                    let inputs: Vec<Value> = windowed.inputs.iter().copied().map(written).collect();
+                    Some(windows::write(&graph, windowed, node, &inputs))
                 }
                 Some(Form::Op) => Some(self.op(&graph, index, written)),
             };
