@@ -83,6 +83,8 @@ mod docs {
     mod fusion {}
     #[doc = include_str!("../docs/gradcheck.md")]
     mod gradcheck {}
+    #[doc = include_str!("../docs/nn.md")]
+    mod nn {}
     #[doc = include_str!("../docs/pointwise.md")]
     mod pointwise {}
     #[doc = include_str!("../docs/quantization.md")]

@@ -7,7 +7,7 @@ use crate::error::bail;
 use crate::graph::Site;
 use crate::io::{self, Tensors};
 use crate::tensor::op;
-use crate::{DType, Device, Param, Result};
+use crate::{DType, Device, Param, Result, Tensor};
 use rustc_hash::FxHashSet;
 use std::path::Path;
 
@@ -72,6 +72,21 @@ pub trait Module: Visit {
             });
             tensors.insert(name, value);
         }
+        tensors
+    }
+
+    /// The [`state_dict`](Self::state_dict) with each weight as its layer's quantizer makes it. Call
+    /// it inside the closure of [`save_packed`](crate::export::save_packed) to store their codes.
+    #[track_caller]
+    fn quantized_state_dict(&self) -> Tensors {
+        let (site, mut tensors) = (Site::of("quantized_state_dict"), self.state_dict());
+        walk(self, |layer, part| {
+            let Part::WeightQuantizer(quantizer) = part else { return };
+            let name = if layer.is_empty() { "weight".into() } else { format!("{layer}.weight") };
+            if let Some(weight) = tensors.get_mut(&name) {
+                *weight = Tensor(site.enter(|| quantizer.quantize(weight).detach().0));
+            }
+        });
         tensors
     }
 

@@ -55,7 +55,7 @@ impl Summary {
                     }
                     row
                 }
-                Part::Mode(_) | Part::Quantizer(_) => return,
+                Part::Mode(_) | Part::Quantizer(_) | Part::WeightQuantizer(_) => return,
             };
             summary.rows.push(Row { name: name.into(), ..row });
         });

@@ -26,6 +26,8 @@ pub(super) enum Part<'a> {
     Slot(&'a Param),
     Mode(&'a Mode),
     Quantizer(&'a dyn Quantizer),
+    /// The quantizer that this module's `weight` passes through.
+    WeightQuantizer(&'a dyn Quantizer),
 }
 
 /// A walk over a model, which knows the dotted name of where it is.

@@ -29,6 +29,7 @@ mod matmul;
 mod memory;
 #[cfg(feature = "ndarray")]
 mod ndarrays;
+mod nn;
 #[cfg(feature = "npy")]
 mod numpy_files;
 #[cfg(all(feature = "onnx", feature = "npy"))]

@@ -4,6 +4,7 @@
 //! with inputs and our outputs, and `scripts/check_onnx.py` runs them all in onnxruntime.
 
 mod calls;
+mod layers;
 mod ops;
 mod quantizers;
 
