@@ -38,6 +38,8 @@ pub enum ErrorKind {
     OutOfMemory,
     /// A file cannot be read or written, or is damaged.
     Io,
+    /// A result holds a NaN, and [`Device::set_find_nan`](crate::Device::set_find_nan) is on.
+    NaN,
 }
 
 impl Error {

@@ -22,13 +22,16 @@ extern crate self as fusegrad;
 
 mod autodiff;
 pub mod checkpoint;
+pub mod data;
 mod device;
 mod error;
 mod eval;
 pub mod export;
+pub mod feedback;
 mod gradcheck;
 mod graph;
 pub mod io;
+mod nan;
 pub mod nn;
 mod ops;
 pub mod optim;
@@ -73,10 +76,16 @@ pub mod prelude {
 mod docs {
     #[doc = include_str!("../README.md")]
     mod readme {}
+    #[doc = include_str!("../docs/checkpoints.md")]
+    mod checkpoints {}
+    #[doc = include_str!("../docs/data.md")]
+    mod data {}
     #[doc = include_str!("../docs/devices.md")]
     mod devices {}
     #[doc = include_str!("../docs/export.md")]
     mod export {}
+    #[doc = include_str!("../docs/feedback.md")]
+    mod feedback {}
     #[doc = include_str!("../docs/files.md")]
     mod files {}
     #[doc = include_str!("../docs/fusion.md")]

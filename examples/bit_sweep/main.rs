@@ -1,19 +1,16 @@
 //! Trains the `qat` example's model with 2 to 8 bits, and draws accuracy against bits as an SVG.
 
-mod chart;
 #[path = "../qat/data.rs"]
 mod data;
-#[path = "../qat/idx.rs"]
-mod idx;
 #[path = "../qat/model.rs"]
 mod model;
 #[path = "../qat/training.rs"]
 #[expect(dead_code, reason = "the cost of a step is not drawn")]
 mod training;
 
-use anyhow::{Context, Result};
-use chart::Curve;
+use anyhow::Result;
 use clap::Parser;
+use fusegrad::feedback::Chart;
 use model::Precision;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
@@ -48,21 +45,19 @@ fn sweep(Options { output, setup }: &Options) -> Result<()> {
         println!("{:<38}{percent:>7.2}%", precision.to_string());
         Ok(percent)
     };
-    let curve = |name, activation_bits: fn(u8) -> u8| -> Result<Curve> {
-        let points = BITS.map(|bits| {
+    let curve = |activation_bits: fn(u8) -> u8| -> Result<Vec<(u8, f32)>> {
+        let point = |bits| {
             let activation_bits = activation_bits(bits);
             Ok((bits, accuracy(Precision::Quantized { weight_bits: bits, activation_bits })?))
-        });
-        Ok(Curve { name, points: points.collect::<Result<_>>()? })
+        };
+        BITS.map(point).collect()
     };
-    let float = accuracy(Precision::Float)?;
-    let curves = [
-        curve("weights (8-bit activations)", |_| 8)?,
-        curve("weights and activations", |bits| bits)?,
-    ];
-
-    std::fs::write(output, chart::draw(BITS, float, &curves)?)
-        .with_context(|| format!("cannot write {}", output.display()))?;
+    Chart::new("Accuracy after quantization-aware training")
+        .axes("bits", "held-out accuracy (%)")
+        .level("floating point", accuracy(Precision::Float)?)
+        .points("weights (8-bit activations)", curve(|_| 8)?)
+        .points("weights and activations", curve(|bits| bits)?)
+        .save(output)?;
     println!("\nwrote {}", output.display());
     Ok(())
 }

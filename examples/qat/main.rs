@@ -3,7 +3,6 @@
 //! ordinary ops, is at the top of `model.rs`.
 
 mod data;
-mod idx;
 mod model;
 #[cfg(test)]
 mod tests;
@@ -55,7 +54,7 @@ fn compare(options: &Options) -> Result<()> {
             train(precision, &data, &options.setup, &device)?;
         println!("{:<38}{percent:>18.2}%{kernels:>14.0}{micros:>8.0} µs", precision.to_string());
         if matches!(precision, Precision::Quantized { .. }) {
-            save(&model, &data.held_out.images, options)?;
+            save(&model, &data.held_out.tensors()[0], options)?;
         }
     }
     Ok(())

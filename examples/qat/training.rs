@@ -1,11 +1,10 @@
 //! The training loop, and the flags that set it up.
 
-use crate::data::{Dataset, Examples};
+use crate::data::Images;
 use crate::model::{Mlp, Precision};
 use anyhow::Result;
 use clap::{Args, builder::ArgPredicate, value_parser};
-use fusegrad::prelude::*;
-use indicatif::{ProgressBar, ProgressStyle};
+use fusegrad::{feedback::Progress, optim::Schedule, prelude::*};
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -31,10 +30,10 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn dataset(&self, device: &Device) -> Result<Dataset> {
+    pub fn dataset(&self, device: &Device) -> fusegrad::Result<Images> {
         match &self.data {
-            Some(folder) => Dataset::from_idx(folder, device),
-            None => Dataset::digits(device),
+            Some(folder) => Images::from_idx(folder, device),
+            None => Images::digits(device),
         }
     }
 }
@@ -48,40 +47,34 @@ pub struct Outcome {
 
 pub fn train(
     precision: Precision,
-    data: &Dataset,
+    data: &Images,
     setup: &Setup,
     on: &Device,
 ) -> Result<(Mlp, Outcome)> {
     on.set_seed(setup.seed);
-    let mut shuffler = fastrand::Rng::with_seed(setup.seed);
     let model = Mlp::new(&[data.pixels, 256, 128, data.classes], precision, on);
-    let mut optimizer = AdamW::new(model.params(), LEARNING_RATE);
+    let loader = data.train.batches(BATCH)?.shuffled(setup.seed);
+    let steps = loader.len() * usize::from(setup.epochs);
+    // The rate falls to zero, so that weights stop hopping between neighbouring codes.
+    let schedule = Schedule::linear(1.0, 0.0, steps);
+    let mut optimizer = AdamW::new(model.params(), LEARNING_RATE).schedule(schedule);
 
-    let steps = data.train.count.div_ceil(BATCH) as u64 * u64::from(setup.epochs);
-    let style = ProgressStyle::with_template("{wide_bar} step {pos}/{len}, {eta} left")?;
-    let progress = ProgressBar::new(steps).with_style(style);
+    let mut progress = Progress::new(steps);
     let (start, launched) = (Instant::now(), on.stats().kernels_launched);
-
-    for _ in 0..setup.epochs {
-        for batch in data.train.shuffled_batches(BATCH, &mut shuffler) {
-            let Examples { images, labels, .. } = batch?;
-            // The rate falls to zero, so that weights stop hopping between neighbouring codes.
-            let remaining = 1.0 - progress.position() as f64 / steps as f64;
-            optimizer.set_learning_rate(LEARNING_RATE * remaining);
-
-            // Nothing runs until `step`, which fuses the forward pass, gradients and update.
-            let loss = smoothed_loss(&model.forward(&images), &labels);
-            optimizer.step(loss.backward()?)?;
-            progress.inc(1);
-        }
+    for [images, labels] in loader.until_epoch(setup.epochs.into()) {
+        // Nothing runs until `step`, which fuses the forward pass, gradients and update.
+        let loss = smoothed_loss(&model.forward(&images), &labels);
+        optimizer.step(loss.backward()?)?;
+        progress.step(&loss);
     }
     on.synchronize()?;
     let micros = start.elapsed().as_secs_f64() * 1e6 / steps as f64;
     let kernels = (on.stats().kernels_launched - launched) as f64 / steps as f64;
-    progress.finish_and_clear();
+    drop(progress);
 
-    let guesses = no_grad(|| model.forward(&data.held_out.images)).argmax(-1);
-    let share: f32 = guesses.eq(&data.held_out.labels).cast(DType::F32).mean(..).item()?;
+    let [images, labels] = data.held_out.tensors();
+    let guesses = no_grad(|| model.forward(images)).argmax(-1).cast(DType::U32);
+    let share: f32 = guesses.eq(labels).cast(DType::F32).mean(..).item()?;
     Ok((model, Outcome { percent: 100.0 * share, kernels, micros }))
 }
 

@@ -5,6 +5,7 @@ mod state;
 
 pub use state::{State, Value};
 
+use crate::data::Loader;
 use crate::error::bail;
 use crate::nn::Module;
 use crate::optim::Optimizer;
@@ -44,6 +45,12 @@ impl Checkpoint {
             Ok(state) => self.part(name, state),
             Err(error) => Self { state: Err(error), ..self },
         }
+    }
+
+    /// Adds a loader's place among its epochs and batches.
+    #[must_use]
+    pub fn loader<const N: usize>(self, name: &str, loader: &Loader<N>) -> Self {
+        self.part(name, loader.state())
     }
 
     /// Adds one tensor's slot.

@@ -17,6 +17,7 @@ use fusegrad_kernels::cuda::Cuda;
 use fusegrad_kernels::wgpu::{Wgpu, WgpuOptions};
 use std::fmt;
 use std::str::FromStr;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// Where tensors live and kernels run.
@@ -31,6 +32,7 @@ struct Shared {
     state: Mutex<State>,
     /// Why the device cannot be used, where its constructor had no way to say so.
     fault: Option<Error>,
+    finds_nan: AtomicBool,
 }
 
 pub(crate) struct State {
@@ -126,17 +128,21 @@ impl Device {
     pub fn sibling(&self) -> Result<Self> {
         let mut evaluator = Evaluator::new(self.fusion(), settings::logging()?);
         evaluator.set_tuning(self.tuning());
-        Ok(Self::with_state(self.backend().sibling()?, evaluator, self.0.fault.clone()))
+        let sibling = Self::with_state(self.backend().sibling()?, evaluator, self.0.fault.clone());
+        sibling.set_find_nan(self.finds_nan());
+        Ok(sibling)
     }
 
     fn new(backend: impl Backend + 'static) -> Result<Self> {
         let evaluator = Evaluator::new(settings::fusion_level()?, settings::logging()?);
-        Ok(Self::with_state(Box::new(backend), evaluator, None))
+        let device = Self::with_state(Box::new(backend), evaluator, None);
+        device.set_find_nan(settings::finds_nan()?);
+        Ok(device)
     }
 
     fn with_state(backend: Box<dyn Backend>, evaluator: Evaluator, fault: Option<Error>) -> Self {
         let state = Mutex::new(State { graph: Graph::default(), evaluator, seed: 0, draws: 0 });
-        Self(Arc::new(Shared { backend, state, fault }))
+        Self(Arc::new(Shared { backend, state, fault, finds_nan: false.into() }))
     }
 
     /// How much later evaluations fuse.
@@ -147,6 +153,18 @@ impl Device {
     /// Sets how much later evaluations fuse.
     pub fn set_fusion(&self, level: FusionLevel) {
         self.lock().evaluator.level = level;
+    }
+
+    /// Whether evaluations look for NaN.
+    #[inline]
+    pub fn finds_nan(&self) -> bool {
+        self.0.finds_nan.load(Ordering::Relaxed)
+    }
+
+    /// Sets whether an evaluation whose result would hold a NaN fails instead, naming the op and the
+    /// line that made it. Each evaluation then runs about twice, and waits for the device.
+    pub fn set_find_nan(&self, finds_nan: bool) {
+        self.0.finds_nan.store(finds_nan, Ordering::Relaxed);
     }
 
     /// Restarts the random stream from `seed`. A new device has the seed 0.

@@ -64,9 +64,21 @@ impl FromStr for Logging {
 
     fn from_str(text: &str) -> Result<Self, ()> {
         match &*text.to_ascii_lowercase() {
-            "0" | "off" | "false" => Ok(Self::Quiet),
-            "1" | "on" | "true" => Ok(Self::Launches),
             "2" | "source" => Ok(Self::Source),
+            _ => text.parse().map(|Switch(is_on)| if is_on { Self::Launches } else { Self::Quiet }),
+        }
+    }
+}
+
+struct Switch(bool);
+
+impl FromStr for Switch {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        match &*text.to_ascii_lowercase() {
+            "0" | "off" | "false" => Ok(Self(false)),
+            "1" | "on" | "true" => Ok(Self(true)),
             _ => Err(()),
         }
     }
@@ -74,6 +86,10 @@ impl FromStr for Logging {
 
 pub fn logging() -> Result<Logging> {
     Ok(variable("FUSEGRAD_DEBUG", "0, 1 or source")?.unwrap_or_default())
+}
+
+pub fn finds_nan() -> Result<bool> {
+    Ok(variable("FUSEGRAD_FIND_NAN", "0 or 1")?.is_some_and(|Switch(is_on)| is_on))
 }
 
 pub fn device_name() -> Result<Option<String>> {

@@ -22,6 +22,7 @@ use std::borrow::Borrow;
 pub fn eval<T: Borrow<Tensor>>(tensors: impl IntoIterator<Item = T>) -> Result<()> {
     let tensors: SmallVec<[T; 8]> = tensors.into_iter().collect();
     for (device, roots) in by_device(&tensors)? {
+        crate::nan::check(device, &roots, &[])?;
         device.change(|state| {
             state.evaluator.evaluate(&mut state.graph, device.backend(), &roots, &[])
         })?;

@@ -13,6 +13,7 @@ pub fn replace(
     new: &[NodeId],
     level: Option<FusionLevel>,
 ) -> Result<()> {
+    crate::nan::check(device, new, old)?;
     device.change(|state| {
         let (graph, evaluator) = (&mut state.graph, &mut state.evaluator);
         let mut roots = let_go(graph, old);

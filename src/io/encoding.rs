@@ -1,5 +1,6 @@
 //! The element types of files, and how each becomes one of a tensor's.
 
+use super::Source;
 use crate::error::bail;
 use crate::tensor::shape;
 use crate::{DType, Device, Element, Result, Tensor, f16};
@@ -26,14 +27,24 @@ impl Encoding {
         }
     }
 
-    /// A tensor from row-major elements, which need not be aligned.
-    pub fn upload(self, bytes: &[u8], shape: &[usize], device: &Device) -> Result<Tensor> {
+    /// A tensor from the row-major elements that are all the rest of `source`.
+    pub fn read(
+        self,
+        source: Source,
+        shape: &[usize],
+        is_big_endian: bool,
+        device: &Device,
+    ) -> Result<Tensor> {
         shape::check(shape)?;
-        let (needed, found) = (shape.iter().product::<usize>() * self.size(), bytes.len());
-        if found != needed {
-            let cause = if found < needed { "truncated" } else { "too long" };
-            bail!(Io, "the data is {cause}: the shape {shape:?} takes {needed} bytes, not {found}");
+        let mut bytes = source.array(shape, shape.iter().product::<usize>() * self.size())?;
+        if is_big_endian {
+            bytes.chunks_exact_mut(self.size()).for_each(<[u8]>::reverse);
         }
+        self.upload(&bytes, shape, device)
+    }
+
+    /// A tensor from as many row-major elements as its shape has. They need not be aligned.
+    pub fn upload(self, bytes: &[u8], shape: &[usize], device: &Device) -> Result<Tensor> {
         match self {
             Self::Native(DType::Bool) => widen(bytes, shape, device, |byte: u8| byte != 0),
             Self::Native(dtype) => Tensor::from_bytes(bytes, shape, dtype, device),

@@ -15,6 +15,7 @@
 
 mod atomic;
 mod encoding;
+mod idx;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 #[cfg(feature = "npy")]
@@ -22,6 +23,9 @@ mod npy;
 #[cfg(feature = "npy")]
 mod npy_header;
 pub(crate) mod safetensors;
+mod source;
+
+pub(crate) use source::Source;
 
 use crate::error::bail;
 use crate::{Device, Error, ErrorKind, Result, Tensor, eval};
@@ -90,18 +94,30 @@ pub fn load_one(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
 pub fn load_with_metadata(path: impl AsRef<Path>, device: &Device) -> Result<(Tensors, Metadata)> {
     let path = path.as_ref();
     loading(path, || {
-        let (format, bytes) = (Format::of(path)?, std::fs::read(path).map_err(failure)?);
-        match format {
-            Format::Safetensors => safetensors::decode(&bytes, |_| true, device),
+        let bytes = || std::fs::read(path).map_err(failure);
+        match Format::of(path)? {
+            Format::Safetensors => safetensors::decode(&bytes()?, |_| true, device),
             #[cfg(feature = "npy")]
             Format::Npy => {
                 let name = path.file_stem().unwrap_or_default().to_string_lossy().into();
-                Ok((Tensors::from([(name, npy::decode(bytes, device)?)]), Metadata::new()))
+                let tensor = npy::decode(Source::open(path)?, device)?;
+                Ok((Tensors::from([(name, tensor)]), Metadata::new()))
             }
             #[cfg(feature = "npy")]
-            Format::Npz => Ok((npy::decode_archive(&bytes, device)?, Metadata::new())),
+            Format::Npz => Ok((npy::decode_archive(&bytes()?, device)?, Metadata::new())),
         }
     })
+}
+
+/// Reads the array of an IDX file, plain or gzipped, whatever its name.
+pub fn load_idx(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
+    let path = path.as_ref();
+    loading(path, || idx::decode(Source::open(path)?, device))
+}
+
+/// Whether [`load`] has a format for this path.
+pub(crate) fn knows_extension(path: &Path) -> bool {
+    Format::of(path).is_ok()
 }
 
 #[derive(Clone, Copy)]

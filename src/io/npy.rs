@@ -2,10 +2,11 @@
 
 use super::encoding::Encoding;
 use super::npy_header::{self, Header};
+use super::source::{LARGEST_INFLATION, Source};
 use super::{Tensors, about, failure, insert};
 use crate::error::bail;
 use crate::{DType, Device, Result, Tensor, eval};
-use std::io::{Cursor, Read, Write};
+use std::io::{Cursor, Write};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
@@ -37,23 +38,20 @@ pub fn encode(tensor: &Tensor) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-pub fn decode(mut bytes: Vec<u8>, device: &Device) -> Result<Tensor> {
-    let (Header { descr, fortran_order, mut shape }, start) = npy_header::read(&bytes)?;
-    let data = &mut bytes[start..];
+pub fn decode(mut source: Source, device: &Device) -> Result<Tensor> {
+    let Header { descr, fortran_order, mut shape } = npy_header::read(&mut source)?;
     let Some(described) = descr.as_str() else { bail!(DType, "records are not supported") };
     let name = described.trim_start_matches(['<', '>', '|', '=']);
     let Some(&(_, encoding)) = TYPES.iter().find(|entry| entry.0 == name) else {
         bail!(DType, "the type {descr} is not supported");
     };
-    if described.starts_with('>') {
-        data.chunks_exact_mut(encoding.size()).for_each(<[u8]>::reverse);
-    }
+    let is_big_endian = described.starts_with('>');
     if !fortran_order {
-        return encoding.upload(data, &shape, device);
+        return encoding.read(source, &shape, is_big_endian, device);
     }
     shape.reverse();
     let axes: Vec<isize> = (0..shape.len() as isize).rev().collect();
-    let tensor = encoding.upload(data, &shape, device)?.permute(axes);
+    let tensor = encoding.read(source, &shape, is_big_endian, device)?.permute(axes);
     eval([&tensor])?;
     Ok(tensor)
 }
@@ -75,13 +73,17 @@ pub fn decode_archive(bytes: &[u8], device: &Device) -> Result<Tensors> {
     let mut archive = ZipArchive::new(Cursor::new(bytes))
         .map_err(|error| failure(format!("the file is truncated, or not an archive: {error}")))?;
     let mut tensors = Tensors::new();
+    // Entries can overlap, so the bound is on them all together.
+    let mut room = (bytes.len() as u64).saturating_mul(LARGEST_INFLATION);
     for index in 0..archive.len() {
-        let mut entry = archive.by_index(index).map_err(failure)?;
-        let mut contents = Vec::new();
-        let read = entry.read_to_end(&mut contents).map_err(failure);
-        let name = entry.name().map_err(failure)?;
+        let entry = archive.by_index(index).map_err(failure)?;
+        let (name, length) = (entry.name().map_err(failure)?.into_owned(), entry.size());
         let name = name.strip_suffix(".npy").unwrap_or(&name);
-        insert(&mut tensors, name, read.and_then(|_| decode(contents, device)))?;
+        if length > room {
+            bail!(Io, "the file is truncated: it cannot hold the {length} bytes of {name:?}");
+        }
+        room -= length;
+        insert(&mut tensors, name, decode(Source::exactly(entry, length), device))?;
     }
     Ok(tensors)
 }

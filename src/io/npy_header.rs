@@ -2,14 +2,14 @@
 //!
 //! The crates that read it depend on `pest`, whose build needs a C compiler.
 
-use super::failure;
+use super::{Source, failure};
 use crate::Result;
 use crate::error::bail;
 use serde::Deserialize;
 
 const SIGNATURE: &[u8] = b"\x93NUMPY";
-/// The signature, the version and the length, in version 1 and in later ones.
-const PREFIX_LENGTHS: [usize; 2] = [10, 12];
+/// The signature, the version and the length, in version 1.
+const PREFIX_LENGTH: usize = 10;
 /// The data starts at a multiple of this.
 const ALIGNMENT: usize = 64;
 /// NumPy's own limit.
@@ -39,31 +39,29 @@ pub struct Header {
 pub fn write(descr: &str, shape: &[usize]) -> Vec<u8> {
     let sizes: String = shape.iter().map(|size| format!("{size}, ")).collect();
     let text = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({sizes})}}");
-    let end = (PREFIX_LENGTHS[0] + text.len() + 1).next_multiple_of(ALIGNMENT);
-    let length = end - PREFIX_LENGTHS[0];
+    let end = (PREFIX_LENGTH + text.len() + 1).next_multiple_of(ALIGNMENT);
+    let length = end - PREFIX_LENGTH;
     let padded = format!("{text:<width$}\n", width = length - 1);
     [SIGNATURE, &[1, 0], &(length as u16).to_le_bytes(), padded.as_bytes()].concat()
 }
 
-/// The header, and where the data starts.
-pub fn read(bytes: &[u8]) -> Result<(Header, usize)> {
-    let (start, length) = match bytes.strip_prefix(SIGNATURE) {
-        Some(&[1, _, a, b, ..]) => (PREFIX_LENGTHS[0], u16::from_le_bytes([a, b]).into()),
-        Some(&[2 | 3, _, a, b, c, d, ..]) => {
-            (PREFIX_LENGTHS[1], u32::from_le_bytes([a, b, c, d]) as usize)
-        }
-        _ => bail!(Io, "it is truncated, or not an npy file of version 1, 2 or 3"),
+/// The header, after which `source` has the data.
+pub fn read(source: &mut Source) -> Result<Header> {
+    let length_bytes = match source.header(SIGNATURE.len() + 2)?.strip_prefix(SIGNATURE) {
+        Some([1, _]) => 2,
+        Some([2 | 3, _]) => 4,
+        _ => bail!(Io, "it is not an npy file of version 1, 2 or 3"),
     };
+    let mut length = [0; 4];
+    length[..length_bytes].copy_from_slice(&source.header(length_bytes)?);
+    let length = u32::from_le_bytes(length) as usize;
     if length > LONGEST {
         bail!(Io, "the header's length of {length} bytes is too large");
     }
-    let Some(text) = bytes.get(start..start + length) else {
-        bail!(Io, "the file is truncated: it ends inside its header");
-    };
-    let text = String::from_utf8_lossy(text);
+    let text = source.header(length)?;
+    let text = String::from_utf8_lossy(&text);
     let compact: String = text.split_whitespace().collect();
     let json = TO_JSON.iter().fold(compact, |json, (from, to)| json.replace(from, to));
-    let header = serde_json::from_str(&json)
-        .map_err(|error| failure(format!("the header {} is damaged: {error}", text.trim())))?;
-    Ok((header, start + length))
+    serde_json::from_str(&json)
+        .map_err(|error| failure(format!("the header {} is damaged: {error}", text.trim())))
 }

@@ -37,6 +37,7 @@ pub fn decode(
     for name in header.offset_keys().into_iter().filter(|name| is_wanted(name)) {
         let info = header.info(&name).expect("the header lists this name");
         let (start, end) = info.data_offsets;
+        // The library has checked that the offsets are as far apart as the shape needs.
         let tensor = encoding_of(info.dtype)
             .and_then(|encoding| encoding.upload(&data[start..end], &info.shape, device));
         insert(&mut tensors, &name, tensor)?;

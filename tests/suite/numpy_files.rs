@@ -3,7 +3,7 @@
 use crate::files::{assert_round_trips, assert_truncation_is_found, load_bytes};
 use crate::harness::*;
 use fusegrad::ErrorKind::{Argument, Io, Shape};
-use fusegrad::io;
+use fusegrad::{data, io};
 use std::io::{Cursor, Write};
 use tempfile::tempdir;
 use zip::write::SimpleFileOptions;
@@ -67,6 +67,40 @@ fn damaged_files_and_foreign_types_are_refused() {
     let position = flipped.windows(4).position(|bytes| bytes == b"data").unwrap();
     flipped[position] ^= 1;
     assert_error(load_bytes("a.npz", &flipped), Io, &["a.npz", "\"w\"", "checksum"]);
+}
+
+#[test]
+fn an_entry_is_not_inflated_unless_its_header_agrees_with_its_size() {
+    let damaged = |shape| {
+        let array = npy("'|u1'", "False", shape, &vec![0; 1 << 20]);
+        let mut archive = npz(zip::CompressionMethod::Deflated, &array);
+        // Whatever inflates the entry to its end meets this checksum.
+        let directory = archive.windows(4).position(|bytes| bytes == b"PK\x01\x02").unwrap();
+        archive[directory + 16] ^= 1;
+        (archive, directory)
+    };
+    let load = |shape| load_bytes("a.npz", &damaged(shape).0);
+    assert_error(load("(1048576,)"), Io, &["checksum"]);
+    assert_error(load("(4,)"), Io, &["too long", "takes 4 bytes"]);
+    assert_error(load("(1048577,)"), Io, &["truncated"]);
+
+    let (mut archive, directory) = damaged("(4,)");
+    archive[directory + 27] = 0x7f;
+    assert_error(load_bytes("a.npz", &archive), Io, &["cannot hold", "\"w\""]);
+}
+
+#[test]
+fn numpys_wide_types_become_features_and_labels() -> Result<()> {
+    let (folder, device) = (tempdir().unwrap(), device());
+    let path = folder.path().join("y.npy");
+    for dtype in [F64, I64] {
+        io::save(&path, [("y", upload(&[2.0, 0.0, 7.0], &[3], dtype, &Device::cpu()))])?;
+        assert_eq!(data::read_floats(&path, &device)?.to_vec::<f32>()?, [2.0, 0.0, 7.0]);
+        assert_eq!(data::read_labels(&path, 8, &device)?.to_vec::<u32>()?, [2, 0, 7]);
+        let parts = ["y.npy", "index 2", "label 7"];
+        assert_error(data::read_labels(&path, 7, &device), ErrorKind::Index, &parts);
+    }
+    Ok(())
 }
 
 #[test]

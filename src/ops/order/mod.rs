@@ -82,7 +82,7 @@ impl Tensor {
 
     /// These integers, which are in `0..bound` by the way they were made. Indexing with them needs no
     /// check, and so no wait for a GPU.
-    pub(super) fn known_below(self, bound: usize) -> Result<Self> {
+    pub(crate) fn known_below(self, bound: usize) -> Result<Self> {
         let handle = self.handle()?;
         handle.device.lock().graph[handle.id].below =
             u32::try_from(bound).ok().and_then(NonZeroU32::new);

@@ -1,10 +1,11 @@
-//! Sets as they are shipped, and as they are damaged.
+//! IDX files and MNIST-format sets, as they are shipped and as they are damaged.
 
-use crate::data::Raw;
-use crate::idx::read_set;
-use flate2::{Compression, read::GzEncoder};
+use super::gzip;
+use crate::harness::*;
+use fusegrad::data::{self, Mnist};
+use fusegrad::io;
 use std::fs;
-use std::io::Read;
+use std::path::Path;
 use tempfile::TempDir;
 
 const MNIST: &str = "SPLIT-CONTENT-idxN-ubyte";
@@ -15,10 +16,8 @@ fn idx(shape: &[u32], bytes: &[u8]) -> Vec<u8> {
     [0, 0, 8, shape.len() as u8].into_iter().chain(sizes).chain(bytes.iter().copied()).collect()
 }
 
-fn gzip(bytes: &[u8]) -> Vec<u8> {
-    let mut packed = Vec::new();
-    GzEncoder::new(bytes, Compression::fast()).read_to_end(&mut packed).unwrap();
-    packed
+fn read_set(folder: &Path) -> Result<Mnist> {
+    Mnist::read(folder, &device())
 }
 
 /// Writes a small set, with names that follow `pattern` and the test split called `test`.
@@ -47,9 +46,10 @@ fn plain_set() -> TempDir {
 
 #[track_caller]
 fn assert_reads(folder: &TempDir) {
-    let train = Raw { pixels: vec![1, 2, 3, 4], labels: vec![0, 1] };
-    let test = Raw { pixels: vec![5, 6], labels: vec![1] };
-    assert_eq!(read_set(folder.path()).unwrap(), [train, test]);
+    let Mnist { train, test, classes } = read_set(folder.path()).unwrap();
+    assert_eq!((train.tensors()[0].shape().unwrap(), classes), (&[2, 1, 2][..], 2));
+    assert_eq!(train.tensors().each_ref().map(read), [&[1.0, 2.0, 3.0, 4.0][..], &[0.0, 1.0]]);
+    assert_eq!(test.tensors().each_ref().map(read), [&[5.0, 6.0][..], &[1.0]]);
 }
 
 #[track_caller]
@@ -72,6 +72,27 @@ fn reads_the_names_that_sets_ship_with() {
         assert_reads(&folder_with(pattern, test, <[u8]>::to_vec));
         assert_reads(&folder_with(pattern, test, gzip));
     }
+}
+
+#[test]
+fn wide_elements_are_big_endian() -> Result<()> {
+    let (folder, device) = (TempDir::new().unwrap(), device());
+    let path = folder.path().join("array");
+    for (code, element, dtype) in [
+        (0x09, &(-2i8).to_be_bytes()[..], I8),
+        (0x0b, &(-2i16).to_be_bytes(), I32),
+        (0x0c, &(-2i32).to_be_bytes(), I32),
+        (0x0d, &(-2f32).to_be_bytes(), F32),
+        (0x0e, &(-2f64).to_be_bytes(), F64),
+    ] {
+        let mut bytes = idx(&[1], element);
+        bytes[2] = code;
+        fs::write(&path, bytes).unwrap();
+        assert_eq!(io::load_idx(&path, &Device::cpu())?.dtype()?, dtype);
+        assert_values(&data::read_floats(&path, &device)?, &[-2.0]);
+        assert_error(data::read_labels(&path, 9, &device), ErrorKind::Index, &["array", "index 0"]);
+    }
+    Ok(())
 }
 
 #[test]
@@ -109,19 +130,20 @@ fn names_a_bad_file_and_the_cause() {
     let mut bad_checksum = gzip(&good);
     *bad_checksum.iter_mut().nth_back(4).unwrap() ^= 1;
     for (bytes, cause) in [
-        (Vec::new(), "header is cut short"),
-        (good[..10].to_vec(), "header is cut short"),
-        (b"<!DOCTYPE html>".to_vec(), "magic number is 0x3c21444f"),
-        (idx(&[2], &[0, 1]), "magic number is 0x00000801"),
-        (idx(&[2, 1, 2], &[1, 2, 3]), "only 3 bytes"),
-        (idx(&[u32::MAX; 3], &[1, 2, 3]), "only 3 bytes"),
-        (gzip(&idx(&[u32::MAX, 28, 28], &[1])), "only 1 bytes"),
-        (idx(&[2, 1, 2], &[0; 5]), "more bytes"),
+        (Vec::new(), "inside its header"),
+        (good[..10].to_vec(), "inside its header"),
+        (b"<!DOCTYPE html>".to_vec(), "not an IDX file: it starts with \"<!DO\""),
+        (idx(&[2], &[0, 1]), "expected 3 axes"),
+        (idx(&[2, 1, 2], &[1, 2, 3]), "takes 4 bytes, not 3"),
+        (idx(&[u32::MAX; 3], &[1, 2, 3]), "too large"),
+        (gzip(&idx(&[u32::MAX, 28, 28], &[1])), "truncated"),
+        (idx(&[2, 1, 2], &[0; 5]), "too long"),
+        (gzip(&idx(&[2, 1, 2], &[0; 5])), "too long"),
         (idx(&[0, 1, 2], &[]), "empty"),
         (idx(&[2, 0, 2], &[]), "empty"),
         (idx(&[3, 1, 2], &[0; 6]), "has 3 images, but"),
         (idx(&[2, 2, 1], &[0; 4]), "are [2, 1] pixels, but"),
-        (bad_checksum, "damaged"),
+        (bad_checksum, "checksum"),
     ] {
         let folder = plain_set();
         fs::write(folder.path().join(TRAIN_IMAGES), bytes).unwrap();
@@ -134,6 +156,6 @@ fn an_archive_cut_anywhere_is_an_error() {
     let (folder, archive) = (plain_set(), gzip(&idx(&[2, 1, 2], &[1, 2, 3, 4])));
     for length in 0..archive.len() {
         fs::write(folder.path().join(TRAIN_IMAGES), &archive[..length]).unwrap();
-        assert_fails(&folder, TRAIN_IMAGES, "cut short");
+        assert_fails(&folder, TRAIN_IMAGES, "truncated");
     }
 }

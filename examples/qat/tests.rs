@@ -1,7 +1,7 @@
-//! The quantizers, the batches and the accuracy on the digits.
+//! The quantizers, the data and the accuracy on the digits.
 
 use crate::Options;
-use crate::data::Dataset;
+use crate::data::Images;
 use crate::model::Precision;
 use crate::training::train;
 use anyhow::Result;
@@ -13,7 +13,7 @@ const DEFAULT: Precision = Precision::Quantized { weight_bits: 4, activation_bit
 #[test]
 fn the_quantized_model_reaches_96_percent_within_a_point_of_float() -> Result<()> {
     let device = Device::cpu();
-    let data = Dataset::digits(&device)?;
+    let data = Images::digits(&device)?;
     for seed in ["0", "1", "2"] {
         let options = Options::parse_from(["qat", "--seed", seed]);
         let Options { weight_bits, activation_bits, .. } = options;
@@ -50,19 +50,9 @@ fn activations_saturate_and_then_get_no_gradient() -> Result<()> {
 }
 
 #[test]
-fn an_epoch_has_every_training_digit_once() -> Result<()> {
-    let data = Dataset::digits(&Device::cpu())?;
-    assert_eq!((data.train.count, data.held_out.count), (1198, 599));
+fn a_third_of_the_digits_is_held_out() -> Result<()> {
+    let data = Images::digits(&Device::cpu())?;
+    assert_eq!((data.train.len(), data.held_out.len()), (1198, 599));
     assert_eq!((data.pixels, data.classes), (64, 10));
-
-    let mut seen = Vec::new();
-    for batch in data.train.shuffled_batches(100, &mut fastrand::Rng::with_seed(0)) {
-        seen.extend(batch?.labels.to_vec::<i64>()?);
-    }
-    let mut all = data.train.labels.to_vec::<i64>()?;
-    assert_ne!(seen, all);
-    seen.sort_unstable();
-    all.sort_unstable();
-    assert_eq!(seen, all);
     Ok(())
 }

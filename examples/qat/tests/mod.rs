@@ -1,2 +1,0 @@
-mod idx;
-mod training;
