@@ -176,7 +176,7 @@ impl Trace {
         };
         let inputs = edges.iter().map(|&edge| match edge {
             Edge::Node(input) => Input::Node(self.index(graph, input)),
-            Edge::Scalar(ty, bits) => Input::Scalar(ty, bits),
+            Edge::Scalar(ty, bits, _) => Input::Scalar(ty, bits),
         });
         let inputs = inputs.collect();
         self.push(graph, id, kind, inputs, role)
@@ -222,6 +222,14 @@ impl Node {
 #[inline]
 pub fn is_tracing() -> bool {
     IS_TRACING.get()
+}
+
+/// Runs `f` outside this thread's traces.
+pub fn unseen<R>(f: impl FnOnce() -> R) -> R {
+    let open = OPEN.take();
+    let result = crate::graph::scoped(&IS_TRACING, false, f);
+    OPEN.set(open);
+    result
 }
 
 /// Copies a node that was just recorded with these inputs into this thread's traces.

@@ -22,6 +22,8 @@ enum Kind {
     MlpTiny,
     Mlp,
     QatMlp,
+    Cnn,
+    GptTiny,
     Gradcheck,
 }
 
@@ -41,7 +43,10 @@ struct Args {
     shape: Vec<usize>,
     #[arg(long)]
     batch: Option<NonZeroUsize>,
-    /// The widths of an MLP's layers, its input included.
+    /// gpt_tiny's sequence length.
+    #[arg(long)]
+    seq: Option<NonZeroUsize>,
+    /// An MLP's layers, its input included; cnn IN,C1,C2,CLASSES; gpt_tiny VOCAB,D,HIDDEN.
     #[arg(long, value_delimiter = ',')]
     widths: Vec<usize>,
     /// Prints the names of the workloads, and runs none.
@@ -95,14 +100,15 @@ impl Args {
                 |&n: &usize| self.report(&format!("{name}_{n}"), |device| build(n, device));
             or_default(&self.n, defaults).iter().try_for_each(report)
         };
-        let model = |batch: usize, widths: &[usize], model: models::Model| {
-            let batch = self.batch.map_or(batch, NonZeroUsize::get);
+        let model = |batch: usize, widths: &[usize], build: models::Build| {
+            let mut shape = vec![self.batch.map_or(batch, NonZeroUsize::get)];
+            shape.extend((kind == Kind::GptTiny).then(|| self.seq.map_or(64, NonZeroUsize::get)));
             let widths = or_default(&self.widths, widths);
-            let name = match self.batch.is_some() || !self.widths.is_empty() {
-                true => format!("{name}_{batch}_{}", joined(widths)),
+            let name = match self.batch.is_some() || self.seq.is_some() || !self.widths.is_empty() {
+                true => format!("{name}_{}_{}", joined(&shape), joined(widths)),
                 false => name.clone(),
             };
-            self.report(&name, |device| models::training(model, batch, widths, device))
+            self.report(&name, |device| build(&shape, widths, device))
         };
         match kind {
             Kind::FakeQuant => each(&sizes, kernels::fake_quant),
@@ -118,6 +124,8 @@ impl Args {
             Kind::MlpTiny => model(32, &[64, 64, 64, 10], models::mlp),
             Kind::Mlp => model(128, &[784, 256, 128, 10], models::mlp),
             Kind::QatMlp => model(128, &[784, 256, 128, 10], models::qat_mlp),
+            Kind::Cnn => model(64, &[1, 16, 32, 10], models::cnn),
+            Kind::GptTiny => model(16, &[256, 128, 512], models::gpt),
             Kind::Gradcheck => self.report(&name, kernels::gradient_check),
         }
     }

@@ -2,57 +2,134 @@
 
 use crate::Step;
 use crate::kernels::quantize;
+use fusegrad::nn::{self, Module};
 use fusegrad::prelude::*;
 
-/// The logits, from each layer's weight and bias and from a batch.
-pub type Model = fn(&[[Param; 2]], &Tensor) -> Tensor;
+/// Makes a step from the shape of a batch and a model's widths.
+pub type Build = fn(&[usize], &[usize], &Device) -> Result<Step>;
+
+const IMAGE: usize = 28;
+const HEADS: usize = 4;
+const BLOCKS: usize = 2;
+
+fn integers(shape: &[usize], below: usize, device: &Device) -> Result<Tensor> {
+    let mut random = fastrand::Rng::with_seed(shape.len() as u64);
+    let draws = (0..shape.iter().product()).map(|_| random.u32(..below.max(1) as u32));
+    Tensor::from_slice(&draws.collect::<Vec<_>>(), shape, device)
+}
+
+/// A step of AdamW on the logits, `[items, classes]`, that `forward` makes of `inputs`.
+fn training<M: Module + 'static>(
+    model: M,
+    inputs: Tensor,
+    forward: impl Fn(&M, &Tensor) -> Tensor + 'static,
+) -> Result<Step> {
+    let ([items, classes], device) = (forward(&model, &inputs).dims()?, inputs.device()?);
+    let labels = integers(&[items], classes, device)?;
+    let mut optimizer = AdamW::new(model.parameters(), 1e-3);
+    eval([&inputs])?;
+    device.synchronize()?;
+    Ok(Box::new(move || {
+        // The loss is held, so the step computes and stores it.
+        let loss = forward(&model, &inputs).cross_entropy(&labels);
+        optimizer.step(loss.backward()?)
+    }))
+}
 
 fn perceptron(
-    layers: &[[Param; 2]],
-    batch: &Tensor,
-    activation: impl Fn(&Tensor) -> Tensor,
-    weights: impl Fn(Tensor) -> Tensor,
-) -> Tensor {
-    let mut x = batch.clone();
-    for (number, [weight, bias]) in layers.iter().enumerate() {
-        if number > 0 {
-            x = activation(&x);
-        }
-        x = x.matmul(&weights(weight.value())) + bias.value();
-    }
-    x
-}
-
-pub fn mlp(layers: &[[Param; 2]], batch: &Tensor) -> Tensor {
-    perceptron(layers, batch, Tensor::gelu, |weight| weight)
-}
-
-pub fn qat_mlp(layers: &[[Param; 2]], batch: &Tensor) -> Tensor {
-    let per_channel = |weight: Tensor| {
-        let scale = weight.detach().abs().max(0) / 127.0;
-        (weight * scale.recip()).round().clamp(-127.0, 127.0) * scale
-    };
-    perceptron(layers, batch, |x| quantize(&x.relu(), 6.0 / 255.0, 0.0, 255.0), per_channel)
-}
-
-pub fn training(model: Model, batch: usize, widths: &[usize], device: &Device) -> Result<Step> {
+    [batch, widths]: [&[usize]; 2],
+    activation: fn(&Tensor) -> Tensor,
+    weights: fn(Tensor) -> Tensor,
+    device: &Device,
+) -> Result<Step> {
     let normal = |rows, columns| Tensor::randn([rows, columns], DType::F32, device);
     let layer = |sizes: &[usize]| {
         let weight = normal(sizes[0], sizes[1]) / (sizes[0] as f64).sqrt();
         [weight, Tensor::zeros([sizes[1]], DType::F32, device)].map(Param::new)
     };
     let layers: Vec<[Param; 2]> = widths.windows(2).map(layer).collect();
-    let inputs = normal(batch, widths[0]);
-    let mut random = fastrand::Rng::with_seed(0);
-    let labels: Vec<u32> =
-        (0..batch).map(|_| random.u32(..widths[widths.len() - 1].max(1) as u32)).collect();
-    let labels = Tensor::from_slice(&labels, [batch], device)?;
-    eval([&inputs])?;
-    let mut optimizer = AdamW::new(layers.iter().flatten(), 1e-3);
-    device.synchronize()?;
-    Ok(Box::new(move || {
-        // The loss is held, so the step computes and stores it.
-        let loss = model(&layers, &inputs).cross_entropy(&labels);
-        optimizer.step(loss.backward()?)
-    }))
+    training(layers, normal(batch[0], widths[0]), move |layers, batch| {
+        let apply = |x: &Tensor, [weight, bias]: &[Param; 2]| {
+            x.matmul(&weights(weight.value())) + bias.value()
+        };
+        layers[1..].iter().fold(apply(batch, &layers[0]), |x, layer| apply(&activation(&x), layer))
+    })
+}
+
+pub fn mlp(batch: &[usize], widths: &[usize], device: &Device) -> Result<Step> {
+    perceptron([batch, widths], Tensor::gelu, |weight| weight, device)
+}
+
+pub fn qat_mlp(batch: &[usize], widths: &[usize], device: &Device) -> Result<Step> {
+    let per_channel = |weight: Tensor| {
+        let scale = weight.detach().abs().max(0) / 127.0;
+        (weight * scale.recip()).round().clamp(-127.0, 127.0) * scale
+    };
+    perceptron(
+        [batch, widths],
+        |x| quantize(&x.relu(), 6.0 / 255.0, 0.0, 255.0),
+        per_channel,
+        device,
+    )
+}
+
+pub fn cnn(batch: &[usize], widths: &[usize], device: &Device) -> Result<Step> {
+    let mut model = nn::Sequential::new();
+    for sizes in widths[..3].windows(2) {
+        let convolution = nn::Conv2d::new(sizes[0], sizes[1], 3, device).padding(1);
+        model = model.then(convolution).then_fn(Tensor::relu).then(nn::MaxPool2d::new(2));
+    }
+    let head = nn::Linear::new(widths[2] * (IMAGE / 4).pow(2), widths[3], device);
+    let images = Tensor::randn([batch[0], widths[0], IMAGE, IMAGE], DType::F32, device);
+    training(model.then(nn::Flatten::new()).then(head), images, nn::Sequential::forward)
+}
+
+#[derive(Module)]
+struct Block {
+    norms: [nn::LayerNorm; 2],
+    attention: nn::MultiheadAttention,
+    up: nn::Linear,
+    down: nn::Linear,
+}
+
+#[derive(Module)]
+struct Gpt {
+    tokens: nn::Embedding,
+    positions: Param,
+    blocks: [Block; BLOCKS],
+    norm: nn::LayerNorm,
+    head: nn::Linear,
+}
+
+impl Gpt {
+    fn forward(&self, tokens: &Tensor) -> Tensor {
+        let mut x = self.tokens.forward(tokens) + self.positions.value();
+        for Block { norms, attention, up, down } in &self.blocks {
+            x = &x + attention.forward(&norms[0].forward(&x));
+            x = &x + down.forward(&up.forward(&norms[1].forward(&x)).gelu());
+        }
+        self.head.forward(&self.norm.forward(&x))
+    }
+}
+
+pub fn gpt(shape: &[usize], widths: &[usize], device: &Device) -> Result<Step> {
+    let (vocabulary, size, hidden) = (widths[0], widths[1], widths[2]);
+    let block = |_| Block {
+        norms: [(); 2].map(|()| nn::LayerNorm::new(size, device)),
+        attention: nn::MultiheadAttention::new(size, HEADS, device).causal(),
+        up: nn::Linear::new(size, hidden, device),
+        down: nn::Linear::new(hidden, size, device),
+    };
+    let model = Gpt {
+        tokens: nn::Embedding::new(vocabulary, size, device),
+        positions: Param::new(Tensor::randn([shape[1], size], DType::F32, device) * 0.02),
+        blocks: std::array::from_fn(block),
+        norm: nn::LayerNorm::new(size, device),
+        head: nn::Linear::new(size, vocabulary, device),
+    };
+    model.tokens.weight.set(model.tokens.weight.value() * 0.02)?;
+    let flat = [shape[0] * shape[1], vocabulary];
+    training(model, integers(shape, vocabulary, device)?, move |model, tokens| {
+        model.forward(tokens).reshape(flat)
+    })
 }

@@ -1,13 +1,17 @@
 //! The backward pass: applies each node's rule, from the result back to the tracked inputs.
 
 use super::step::Step;
-use super::{Gradients, linearity, rules};
+use super::{Deferred, Gradients, linearity, rules};
 use crate::error::bail;
 use crate::graph::{Edge, Node, NodeId, Rule, Site, in_backward};
+use crate::optim::autocast;
 use crate::tensor::{Handle, Term, shape};
-use crate::{Device, Result, Tensor};
+use crate::{DType, Device, Result, Tensor};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+
+/// Gradients by the serial numbers of their tensors, so that this keeps none of those alive.
+pub type Found = FxHashMap<u64, Tensor>;
 
 /// How a backward pass goes about its work.
 #[derive(Default)]
@@ -44,10 +48,11 @@ impl Pass {
         let result = result.handle()?;
         result.expect_float()?;
         expect_like(result, upstream, "the result", "the upstream gradient")?;
-        let gradients = match result.is_tracked {
+        let found = match result.is_tracked {
             true => propagate(result, upstream.clone(), self)?,
-            false => Gradients::new(&result.device),
+            false => Found::default(),
         };
+        let gradients = Gradients::new(&result.device, found);
         inputs.iter().map(|input| gradients.or_zeros(input)).collect()
     }
 }
@@ -76,7 +81,11 @@ impl Tensor {
                     self.shape()?
                 );
             }
-            propagate(self.handle()?, self.ones_like(), &mut Pass::default())
+            let result = self.handle()?;
+            Ok(match Deferred::of(result) {
+                Some(pass) => Gradients::deferred(pass),
+                None => Gradients::new(&result.device, propagate(result, self.ones_like(), &mut Pass::default())?),
+            })
         })
     }
 
@@ -85,7 +94,10 @@ impl Tensor {
     pub fn backward_with(&self, upstream: &Self) -> Result<Gradients> {
         Site::of("backward_with").enter(|| {
             expect_like(self.handle()?, upstream, "the result", "the upstream gradient")?;
-            propagate(self.handle()?, upstream.clone(), &mut Pass::default())
+            Ok(Gradients::new(
+                self.device()?,
+                propagate(self.handle()?, upstream.clone(), &mut Pass::default())?,
+            ))
         })
     }
 }
@@ -95,7 +107,7 @@ pub(super) fn history_inputs(node: &Node) -> &[Edge] {
     if node.history.needs_inputs() { &node.inputs } else { &[] }
 }
 
-fn propagate(result: &Handle, seed: Tensor, pass: &mut Pass) -> Result<Gradients> {
+pub(super) fn propagate(result: &Handle, seed: Tensor, pass: &mut Pass) -> Result<Found> {
     if !result.is_tracked {
         bail!(
             Gradient,
@@ -118,26 +130,30 @@ fn propagate(result: &Handle, seed: Tensor, pass: &mut Pass) -> Result<Gradients
 
     let mut upstreams = FxHashMap::<NodeId, Tensor>::default();
     upstreams.insert(result.id, seed);
-    let mut gradients = Gradients::new(device);
+    let mut gradients = Found::default();
+    // The forward pass has chosen the types.
+
     in_backward(first_serial, || {
-        for (&(serial, id), is_held) in order.iter().zip(held).rev() {
-            let Some(upstream) = upstreams.remove(&id) else { continue };
-            if serial >= pass.since
-                && let Some(step) = Step::at(device, id, serial)?
-            {
-                // Flushing where the forward pass did makes the stretches of a long loop alike, so
-                // that they share their plans.
-                if step.was_overdue {
-                    crate::eval([&upstream])?;
+        autocast(DType::F32, || {
+            for (&(serial, id), is_held) in order.iter().zip(held).rev() {
+                let Some(upstream) = upstreams.remove(&id) else { continue };
+                if serial >= pass.since
+                    && let Some(step) = Step::at(device, id, serial)?
+                {
+                    // Flushing where the forward pass did makes the stretches of a long loop alike, so
+                    // that they share their plans.
+                    if step.was_overdue {
+                        crate::eval([&upstream])?;
+                    }
+                    step.site.enter(|| pass_on(&step, &upstream, &mut upstreams, pass))?;
                 }
-                step.site.enter(|| pass_on(&step, &upstream, &mut upstreams, pass))?;
+                // Nobody can ask about a tensor that nobody holds.
+                if is_held {
+                    gradients.insert(serial, upstream);
+                }
             }
-            // Nobody can ask about a tensor that nobody holds.
-            if is_held {
-                gradients.insert(serial, upstream);
-            }
-        }
-        Ok(gradients)
+            Ok(gradients)
+        })
     })
 }
 

@@ -1,17 +1,20 @@
 //! What a backward pass gives.
 
+use super::Deferred;
+use super::backward::Found;
 use crate::error::bail;
 use crate::graph::{Site, is_tracking};
 use crate::{Device, Param, Result, Tensor};
-use rustc_hash::FxHashMap;
 use std::borrow::Borrow;
 use std::fmt;
+use std::sync::{Arc, OnceLock};
 
 /// The gradients of one result, for the tracked tensors that it depends on.
 pub struct Gradients {
     device: Device,
-    /// By the serial numbers of those tensors, so that this keeps none of them alive.
-    by_serial: FxHashMap<u64, Tensor>,
+    /// It is set at once, or else by the deferred pass when it is first needed.
+    found: OnceLock<Result<Found>>,
+    deferred: Option<Arc<Deferred>>,
     /// Whether they were recorded with their history, so that one without any is a constant.
     have_history: bool,
     /// What tells the loss scale that they were computed under from others.
@@ -37,17 +40,29 @@ impl Differentiable for Param {
 }
 
 impl Gradients {
-    pub(super) fn new(device: &Device) -> Self {
-        Self {
-            device: device.clone(),
-            by_serial: FxHashMap::default(),
-            have_history: is_tracking(),
-            scaled_by: None,
-        }
+    pub(super) fn new(device: &Device, found: Found) -> Self {
+        let (device, found, have_history) = (device.clone(), Ok(found).into(), is_tracking());
+        Self { device, found, deferred: None, have_history, scaled_by: None }
     }
 
-    pub(super) fn insert(&mut self, serial: u64, gradient: Tensor) {
-        self.by_serial.insert(serial, gradient);
+    pub(super) fn deferred(pass: Arc<Deferred>) -> Self {
+        let (device, found) = (pass.device().clone(), OnceLock::new());
+        Self { device, found, deferred: Some(pass), have_history: true, scaled_by: None }
+    }
+
+    /// The backward pass, if nobody has looked at its gradients.
+    pub(crate) fn waiting(&self) -> Option<&Deferred> {
+        self.deferred.as_deref().filter(|_| self.found.get().is_none())
+    }
+
+    fn found(&self) -> Result<&Found> {
+        let record = || self.deferred.as_ref().expect("it was not set at once").take();
+        self.found.get_or_init(record).as_ref().map_err(Clone::clone)
+    }
+
+    fn found_mut(&mut self) -> Result<&mut Found> {
+        self.found()?;
+        Ok(self.found.get_mut().and_then(|found| found.as_mut().ok()).expect("it was just found"))
     }
 
     /// The gradient with respect to `x`, which may be an input or an intermediate result. It is an
@@ -56,7 +71,7 @@ impl Gradients {
     pub fn of(&self, x: &impl Differentiable) -> Result<Tensor> {
         Site::of("gradient").enter(|| {
             let x = x.present_value();
-            let gradient = &self.by_serial[&self.serial(&x)?];
+            let gradient = &self.found()?[&self.serial(&x)?];
             if gradient.is_tracked() || !is_tracking() || !self.have_history {
                 return Ok(gradient.clone());
             }
@@ -79,35 +94,38 @@ impl Gradients {
         let values: Vec<Tensor> = params.into_iter().map(|param| param.borrow().value()).collect();
         let serials: Vec<u64> = Site::of("split_off")
             .enter(|| values.iter().map(|value| self.serial(value)).collect())?;
-        let by_serial =
-            serials.iter().filter_map(|serial| self.by_serial.remove_entry(serial)).collect();
-        Ok(Self { device: self.device.clone(), by_serial, ..*self })
+        let all = self.found_mut()?;
+        let found =
+            Ok(serials.iter().filter_map(|serial| all.remove_entry(serial)).collect()).into();
+        Ok(Self { device: self.device.clone(), found, deferred: None, ..*self })
     }
 
     /// The gradient with respect to `x`, or zeros if there is none.
     pub(super) fn or_zeros(&self, x: &Tensor) -> Result<Tensor> {
         match self.serial(x) {
-            Ok(serial) => Ok(self.by_serial[&serial].clone()),
+            Ok(serial) => Ok(self.found()?[&serial].clone()),
             Err(_) => x.zeros_like().check(),
         }
     }
 
     /// Moves out the gradient with respect to `x`, if there is one.
     pub(crate) fn take(&mut self, x: &Tensor) -> Result<Option<Tensor>> {
-        Ok(self.key(x)?.and_then(|serial| self.by_serial.remove(&serial)))
+        let (key, found) = (self.key(x)?, self.found_mut()?);
+        Ok(key.and_then(|serial| found.remove(&serial)))
     }
 
     /// Replaces the gradient with respect to `x`.
     pub(crate) fn replace(&mut self, x: &Tensor, gradient: Tensor) -> Result<()> {
-        self.insert(self.serial(x)?, gradient.check()?);
+        let serial = self.serial(x)?;
+        self.found_mut()?.insert(serial, gradient.check()?);
         Ok(())
     }
 
     /// All gradients, in an order that is the same at each step.
-    pub(crate) fn all_mut(&mut self) -> impl Iterator<Item = &mut Tensor> {
-        let mut all: Vec<_> = self.by_serial.iter_mut().collect();
+    pub(crate) fn all_mut(&mut self) -> Result<impl Iterator<Item = &mut Tensor>> {
+        let mut all: Vec<_> = self.found_mut()?.iter_mut().collect();
         all.sort_unstable_by_key(|entry| *entry.0);
-        all.into_iter().map(|entry| entry.1)
+        Ok(all.into_iter().map(|entry| entry.1))
     }
 
     /// The key that a gradient with respect to `x` would have, unless that is on another device.
@@ -118,7 +136,8 @@ impl Gradients {
 
     /// The key of a gradient that is here.
     fn serial(&self, x: &Tensor) -> Result<u64> {
-        if let Some(serial) = self.key(x)?.filter(|serial| self.by_serial.contains_key(serial)) {
+        let found = self.found()?;
+        if let Some(serial) = self.key(x)?.filter(|serial| found.contains_key(serial)) {
             return Ok(serial);
         }
         let handle = x.handle()?;
@@ -135,6 +154,6 @@ impl Gradients {
 
 impl fmt::Debug for Gradients {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Gradients of {} tensors", self.by_serial.len())
+        write!(f, "Gradients of {} tensors", self.found().map_or(0, Found::len))
     }
 }

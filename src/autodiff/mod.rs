@@ -2,6 +2,7 @@
 //! fuse with what they came from and can be differentiated again.
 
 mod backward;
+mod deferred;
 mod functional;
 mod gradients;
 mod linearity;
@@ -11,6 +12,7 @@ mod step;
 mod tracking;
 
 pub(crate) use backward::{Pass, Transfer};
+pub(crate) use deferred::{Deferred, Stage};
 pub(crate) use functional::{flat, push_forward};
 pub use functional::{hvp, jacobian, jvp, vjp};
 pub use gradients::{Differentiable, Gradients};

@@ -1,13 +1,13 @@
 //! A recorded op, as its rule sees it.
 
 use crate::error::bail;
-use crate::graph::{Edge, History, NodeId, Rule, Site, nodes};
+use crate::graph::{Edge, History, NodeId, Rule, Site, Tag, nodes};
 use crate::ops::map;
 use crate::tensor::{Handle, Term};
 use crate::{DType, Device, Result, Tensor};
 use fusegrad_fusion::Kind;
 use fusegrad_kernels::Op;
-use fusegrad_kernels::ir::Ty;
+
 use smallvec::SmallVec;
 
 pub struct Step {
@@ -25,7 +25,7 @@ pub struct Step {
 
 enum Input {
     Tensor(Tensor),
-    Number(f64),
+    Number(f64, Tag),
 }
 
 impl Step {
@@ -60,8 +60,7 @@ impl Step {
         }
         let inputs = edges.iter().map(|&edge| match edge {
             Edge::Node(input) => Input::Tensor(Tensor(Ok(Handle::to(graph, input)))),
-            Edge::Scalar(Ty::F32, bits) => Input::Number(f32::from_bits(bits as u32).into()),
-            Edge::Scalar(_, bits) => Input::Number(f64::from_bits(bits)),
+            Edge::Scalar(ty, bits, tag) => Input::Number(ty.float_value(bits), tag),
         });
         let inputs = inputs.collect();
         Ok(Some(Self {
@@ -82,7 +81,7 @@ impl Step {
     pub fn term(&self, position: usize) -> Term<'_> {
         match &self.inputs[position] {
             Input::Tensor(tensor) => Term::Tensor(tensor),
-            Input::Number(number) => Term::Float(*number),
+            &Input::Number(number, tag) => Term::Tagged(number, tag),
         }
     }
 
@@ -90,7 +89,7 @@ impl Step {
     pub fn input(&self, position: usize) -> &Tensor {
         match &self.inputs[position] {
             Input::Tensor(tensor) => tensor,
-            Input::Number(_) => unreachable!("only elementwise ops take numbers, and never alone"),
+            Input::Number(..) => unreachable!("only elementwise ops take numbers, and never alone"),
         }
     }
 
@@ -98,7 +97,7 @@ impl Step {
     pub fn tensor(&self, position: usize) -> Tensor {
         match &self.inputs[position] {
             Input::Tensor(tensor) => tensor.clone(),
-            Input::Number(number) => self.result.full_like(number),
+            Input::Number(..) => self.result.full_like(self.term(position)),
         }
     }
 
@@ -106,7 +105,7 @@ impl Step {
     pub fn widened(&self, op: Op) -> Result<Self> {
         let inputs = self.inputs.iter().map(|input| match input {
             Input::Tensor(tensor) => Input::Tensor(tensor.cast(DType::F32)),
-            Input::Number(number) => Input::Number(*number),
+            &Input::Number(number, tag) => Input::Number(number, tag),
         });
         let mut step = Self {
             inputs: inputs.collect(),

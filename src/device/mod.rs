@@ -5,9 +5,10 @@ mod settings;
 pub use settings::CpuOptions;
 pub(crate) use settings::{Logging, ptx_folder};
 
+use crate::autodiff::Deferred;
 use crate::error::bail;
 use crate::eval::Evaluator;
-use crate::graph::Graph;
+use crate::graph::{Graph, NodeId};
 use crate::{CpuPath, DType, Error, FusionLevel, Result};
 use fusegrad_kernels::Backend;
 use fusegrad_kernels::cpu::Cpu;
@@ -18,7 +19,7 @@ use fusegrad_kernels::wgpu::{Wgpu, WgpuOptions};
 use std::fmt;
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 /// Where tensors live and kernels run.
 ///
@@ -38,6 +39,8 @@ struct Shared {
 pub(crate) struct State {
     pub graph: Graph,
     pub evaluator: Evaluator,
+    /// The backward passes that wait to be recorded, each with its result.
+    pub deferred: Vec<(NodeId, Weak<Deferred>)>,
     seed: u64,
     draws: u64,
 }
@@ -56,6 +59,8 @@ pub struct Stats {
     pub plans_built: u64,
     /// Evaluations that reused a plan.
     pub plans_reused: u64,
+    /// Optimizer steps among those that recorded neither their backward pass nor their update.
+    pub steps_replayed: u64,
     /// Bytes in live tensors.
     pub bytes_in_use: usize,
     /// The most bytes in use at any time, a plan's temporaries included.
@@ -141,7 +146,13 @@ impl Device {
     }
 
     fn with_state(backend: Box<dyn Backend>, evaluator: Evaluator, fault: Option<Error>) -> Self {
-        let state = Mutex::new(State { graph: Graph::default(), evaluator, seed: 0, draws: 0 });
+        let state = Mutex::new(State {
+            graph: Graph::default(),
+            evaluator,
+            deferred: Vec::new(),
+            seed: 0,
+            draws: 0,
+        });
         Self(Arc::new(Shared { backend, state, fault, finds_nan: false.into() }))
     }
 
@@ -223,7 +234,9 @@ impl Device {
     /// No tensor of this device may be cloned or dropped while the guard is held.
     #[inline]
     pub(crate) fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+        let mut state = self.0.state.lock().unwrap_or_else(PoisonError::into_inner);
+        state.evaluator.replays.notice_thread();
+        state
     }
 
     /// Runs `f` on the state, and then drops the custom rules that it made unreachable.

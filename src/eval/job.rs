@@ -129,7 +129,7 @@ impl Job {
             let (kind, operands, node) = self.structure(graph, position);
             let inputs = operands.iter().map(|&edge| match edge {
                 Edge::Node(id) => Input::Node(graph[id].mark.1 as usize),
-                Edge::Scalar(ty, _) => Input::Scalar(ty, scalars.next().expect("it is endless")),
+                Edge::Scalar(ty, ..) => Input::Scalar(ty, scalars.next().expect("it is endless")),
             });
             fusion::Node {
                 kind,

@@ -40,7 +40,7 @@ pub fn write<const WITH_STARTS: bool>(
         for &edge in operands {
             fields.write_usize(match edge {
                 Edge::Node(id) => 2 * (position - graph[id].mark.1 as usize),
-                Edge::Scalar(ty, bits) => {
+                Edge::Scalar(ty, bits, _) => {
                     scalars.push(bits);
                     2 * ty as usize + 1
                 }

@@ -1,13 +1,17 @@
 //! Evaluation: **choose what to store → look up the plan** (on a miss: **fuse → compile**) **→
 //! launch**.
 
+mod compiled;
 mod job;
 mod key;
 mod replace;
+mod replay;
 mod run;
+mod signature;
 mod sketch;
 
 pub use replace::replace;
+pub use replay::{Update, end_lesson, replay};
 pub use run::Evaluator;
 pub use sketch::Sketch;
 

@@ -1,24 +1,27 @@
 //! Finds or builds a job's plan, launches it, and stores its results in the graph.
 
+use super::compiled::{Compiled, Failure};
 use super::job::Job;
 use super::key;
+use super::replay::{Lesson, Replays};
 use crate::device::{Logging, ptx_folder};
 use crate::graph::{Graph, NodeId};
-use crate::{Error, ErrorKind, Explanation, FusionLevel, Result, Stats};
-use fusegrad_fusion::{Plan, Slot};
+use crate::{Error, Explanation, FusionLevel, Result, Stats};
+use fusegrad_fusion::Plan;
 use fusegrad_kernels::gpu::Choice;
 use fusegrad_kernels::registry::Tuning;
-use fusegrad_kernels::{self as kernels, Backend, Buffer, Cache, Executable, Kernel, Launch};
+use fusegrad_kernels::{self as kernels, Backend, Cache, Kernel, Launch};
 use std::sync::Arc;
 
 /// The nodes that cached plans may add up to: thousands of steps, or a dozen full backlogs.
-const CACHED_NODES: usize = 1 << 17;
+pub const CACHED_NODES: usize = 1 << 17;
 
 /// A device's plans, and the vectors that each evaluation reuses.
 pub struct Evaluator {
     pub level: FusionLevel,
     /// Only the counts of launches and plans are kept here.
     pub stats: Stats,
+    pub replays: Replays,
     logging: Logging,
     tuning: Tuning,
     plans: Cache<Box<[u64]>, Arc<Compiled>>,
@@ -29,23 +32,13 @@ pub struct Evaluator {
     scalars: Vec<u64>,
 }
 
-struct Compiled {
-    executable: Box<dyn Executable>,
-    slots: Vec<Slot>,
-    /// The slot of each output.
-    outputs: Vec<usize>,
-    /// The position in the job of each launch's first op.
-    first_nodes: Vec<usize>,
-    /// One line for each launch, if they are logged.
-    log: Vec<String>,
-}
-
 impl Evaluator {
     pub fn new(level: FusionLevel, logging: Logging) -> Self {
         let (stats, tuning, job, key, scalars) = Default::default();
         Self {
             level,
             stats,
+            replays: Replays::default(),
             logging,
             tuning,
             plans: Cache::new(CACHED_NODES),
@@ -63,6 +56,7 @@ impl Evaluator {
     /// Forgets all plans, since the old tuning chose their kernels.
     pub fn set_tuning(&mut self, tuning: Tuning) {
         (self.tuning, self.plans) = (tuning, Cache::new(CACHED_NODES));
+        self.replays = Replays::default();
     }
 
     /// Runs `f` at this fusion level, if one is given.
@@ -96,6 +90,20 @@ impl Evaluator {
         roots: &[NodeId],
         retiring: &[NodeId],
     ) -> Result<()> {
+        self.evaluate_teaching(graph, backend, roots, retiring, None)
+    }
+
+    /// The same, and learns a step from it if there is a lesson and the retiring values' successors.
+    pub(super) fn evaluate_teaching(
+        &mut self,
+        graph: &mut Graph,
+        backend: &dyn Backend,
+        roots: &[NodeId],
+        retiring: &[NodeId],
+        lesson: Option<(Box<Lesson>, &[NodeId])>,
+    ) -> Result<()> {
+        // A step of several evaluations is not learned.
+        self.replays.lesson = None;
         self.job.prepare(graph, roots, retiring);
         if self.job.order.is_empty() {
             return Ok(());
@@ -122,7 +130,19 @@ impl Evaluator {
                 }
             },
         };
-        let buffers = self.launch(&compiled, graph, backend)?;
+        if let Some((lesson, successors)) = lesson {
+            self.replays.learn(*lesson, &compiled, (&self.job, graph), [retiring, successors]);
+        }
+        let launched =
+            compiled.launch(graph, |position| self.job.order[position].1, &self.scalars, backend);
+        let buffers = launched.map_err(|failure| match failure {
+            Failure::Harmless(error @ kernels::Error::IndexOutOfRange { launch, .. }) => {
+                Error::from(error).at(self.job.node(graph, compiled.first_nodes[launch]).site)
+            }
+            Failure::Harmless(error) => error.into(),
+            Failure::Harmful(error) => error,
+        })?;
+        self.stats.kernels_launched += compiled.first_nodes.len() as u64;
 
         for (position, &slot) in self.job.outputs().zip(&compiled.outputs) {
             graph.store(self.job.order[position].1, buffers[slot].clone());
@@ -134,6 +154,16 @@ impl Evaluator {
         }
         graph.settle();
         Ok(())
+    }
+
+    /// The small slices of stored tensors that a node is still to be computed from.
+    pub(super) fn windows_of(&mut self, graph: &mut Graph, root: NodeId) -> Vec<NodeId> {
+        self.job.prepare(graph, &[root], &[]);
+        self.job.windows(graph)
+    }
+
+    pub(super) fn may_replay(&self) -> bool {
+        true
     }
 
     /// The job's windows, if it was planned before with them elsewhere. Once they are copied out, a
@@ -201,52 +231,5 @@ impl Evaluator {
         self.stats.plans_built += 1;
         self.plans.insert(self.key[..].into(), compiled.clone(), self.job.order.len() + 16);
         Ok(compiled)
-    }
-
-    /// Runs the plan and gives its slots. After a failure the graph has all its values again.
-    fn launch(
-        &mut self,
-        compiled: &Compiled,
-        graph: &mut Graph,
-        backend: &dyn Backend,
-    ) -> Result<Vec<Buffer>> {
-        let mut buffers = Vec::with_capacity(compiled.slots.len());
-        let mut run = || {
-            for &slot in &compiled.slots {
-                buffers.push(match slot {
-                    Slot::Fresh { bytes } => backend.allocate(bytes)?,
-                    Slot::Given { node, overwritten } => {
-                        let value = &mut graph[self.job.order[node].1].value;
-                        if overwritten { value.take() } else { value.clone() }
-                            .expect("it is stored")
-                    }
-                });
-            }
-            compiled.log.iter().for_each(|line| eprintln!("fusegrad: launch {line}"));
-            compiled.executable.run(&mut buffers, &self.scalars)
-        };
-        let Err(error) = run() else {
-            self.stats.kernels_launched += compiled.first_nodes.len() as u64;
-            return Ok(buffers);
-        };
-
-        let has_started = buffers.len() == compiled.slots.len();
-        let mut may_have_written = false;
-        for (&slot, buffer) in compiled.slots.iter().zip(buffers) {
-            if let Slot::Given { node, overwritten: true } = slot {
-                graph[self.job.order[node].1].value = Some(buffer);
-                may_have_written = has_started;
-            }
-        }
-        Err(match error {
-            kernels::Error::IndexOutOfRange { launch, .. } => {
-                Error::from(error).at(self.job.node(graph, compiled.first_nodes[launch]).site)
-            }
-            _ if may_have_written => {
-                let warning = "tensors that were being updated in place may be partly overwritten";
-                Error::new(ErrorKind::Device, format!("{error}; {warning}"))
-            }
-            _ => error.into(),
-        })
     }
 }

@@ -69,7 +69,7 @@ impl<'r> Constants<'r> {
         };
         let mut handles = sources.iter().map(Tensor::handle);
         let edge = |&operand| match operand {
-            Input::Scalar(ty, bits) => Ok(Edge::Scalar(ty, bits)),
+            Input::Scalar(ty, bits) => Ok(Edge::number(ty, bits)),
             Input::Node(_) => {
                 let handle = handles.next().expect("each node is a source")?;
                 if handle.device != *device {

@@ -23,9 +23,9 @@ impl Argument {
         Ok(match *self {
             Self::Batch(ref tensor) | Self::Shared(ref tensor) => Edge::Node(tensor.handle()?.id),
             Self::Scalar(Ty::F32, bits) => {
-                Edge::Scalar(Ty::F64, f64::from(f32::from_bits(bits as u32)).to_bits())
+                Edge::number(Ty::F64, Ty::F32.float_value(bits).to_bits())
             }
-            Self::Scalar(ty, bits) => Edge::Scalar(ty, bits),
+            Self::Scalar(ty, bits) => Edge::number(ty, bits),
         })
     }
 

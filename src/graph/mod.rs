@@ -12,7 +12,7 @@ mod words;
 use backlog::Backlog;
 pub use bounds::bound_of;
 pub use context::{Site, in_backward, is_tracking, no_grad, scoped, with_grad};
-pub use node::{Backward, Descriptor, Edge, Edges, History, Node, NodeId, Rule, nodes};
+pub use node::{Backward, Descriptor, Edge, Edges, History, Node, NodeId, Rule, Tag, nodes};
 pub use words::Words;
 
 use fusegrad_fusion::Kind;
@@ -59,9 +59,12 @@ impl Graph {
     ) -> NodeId {
         let (backward_since, watches) = (context::backward_since(), history.needs_inputs());
         let (mut backlog, mut has_expired) = (Backlog::NONE, false);
+        let mut is_opaque = matches!(kind, Kind::Custom(_) | Kind::CustomOutput(_))
+            || matches!(&history, History::Custom(rule) if rule.identity.is_none());
         for input in nodes(inputs) {
             let input = &mut self[input];
             input.readers += 1;
+            is_opaque |= input.is_opaque;
             input.watchers += u32::from(watches);
             has_expired |= watches && matches!(input.history, History::Expired);
             // The forward pass is bounded already. Counting it again would flush its gradient
@@ -85,7 +88,7 @@ impl Graph {
         (node.kind, node.descriptor, node.history) = (kind, Some(descriptor), history);
         (node.site, node.serial, node.handles) = (Site::current(), self.serial, 1);
         (node.backlog, node.is_gradient, node.was_computed) = (backlog, backward_since != 0, false);
-        (node.below, node.was_overdue) = (below, false);
+        (node.below, node.was_overdue, node.is_opaque) = (below, false, is_opaque && watches);
         if has_expired {
             self.cut_history(id, History::Expired);
             self.settle();
@@ -188,7 +191,9 @@ impl Graph {
             return Vec::new();
         }
         self.recorded_after(0)
-            .filter(|&id| self[id].handles > 0 && self[id].value.is_none())
+            .filter(|&id| {
+                self[id].handles > 0 && self[id].value.is_none() && !self[id].inputs.is_empty()
+            })
             .collect()
     }
 

@@ -19,7 +19,31 @@ pub struct NodeId(pub(super) u32);
 pub enum Edge {
     Node(NodeId),
     /// A number's bits. They reach the kernel at launch, and are never part of a plan.
-    Scalar(Ty, u64),
+    Scalar(Ty, u64, Tag),
+}
+
+impl Edge {
+    /// A number that comes from no other.
+    pub fn number(ty: Ty, bits: u64) -> Self {
+        Self::Scalar(ty, bits, Tag::NONE)
+    }
+}
+
+/// Which of a step's arguments a number is a copy of. It has a meaning only while that step is being
+/// learned, so that its replays can pass in new ones.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Tag(u32);
+
+impl Tag {
+    pub const NONE: Self = Self(u32::MAX);
+
+    pub fn at(place: usize) -> Self {
+        Self(place as u32)
+    }
+
+    pub fn place(self) -> usize {
+        self.0 as usize
+    }
 }
 
 pub type Edges = SmallVec<[Edge; 3]>;
@@ -29,7 +53,6 @@ pub type Rule = Arc<Backward<dyn Fn(&[Tensor], &Tensor) -> Result<Vec<Tensor>> +
 
 pub struct Backward<F: ?Sized> {
     /// Rules with one identity record the same ops and numbers. Nothing is known of a user's.
-    #[allow(dead_code)]
     pub identity: Option<Vec<u64>>,
     /// From the inputs and the upstream gradient, one gradient for each input.
     pub apply: F,
@@ -94,6 +117,8 @@ pub struct Node {
     pub backlog: Backlog,
     /// A bound that the elements are known to be below, as integers that are not negative.
     pub below: Option<NonZeroU32>,
+    /// Whether its history has a rule or a kernel of the user's.
+    pub is_opaque: bool,
     /// Whether a backward pass recorded it.
     pub is_gradient: bool,
     /// Whether an evaluation has computed it without storing it.
@@ -128,6 +153,7 @@ impl Node {
             watchers: 0,
             backlog: Backlog::NONE,
             below: None,
+            is_opaque: false,
             is_gradient: false,
             was_computed: false,
             was_overdue: false,

@@ -29,6 +29,13 @@ impl<'k> Words<'k> {
         key
     }
 
+    /// Appends another key.
+    pub fn write_words(&mut self, words: &[u64]) {
+        self.write_usize(words.len());
+        self.flush();
+        self.key.extend(words);
+    }
+
     #[inline]
     pub fn flush(&mut self) {
         self.key.push(std::mem::replace(&mut self.packed, 1));
@@ -51,6 +58,11 @@ impl Hasher for Words<'_> {
     #[inline]
     fn write_usize(&mut self, value: usize) {
         self.write_u64(value as u64);
+    }
+
+    #[inline]
+    fn write_u32(&mut self, value: u32) {
+        self.write_u64(value.into());
     }
 
     #[inline]

@@ -46,7 +46,7 @@ impl Dropout {
     /// Whether an element stays depends on the key and on its number in `positions` alone.
     pub fn apply(self, x: &Tensor, positions: &Tensor) -> Result<Tensor> {
         let positions = positions.handle()?;
-        let [low, high] = self.key.map(|word| Edge::Scalar(Ty::U32, word.into()));
+        let [low, high] = self.key.map(|word| Edge::number(Ty::U32, word.into()));
         let draws = Tensor::record(
             Kind::Map(Op::Uniform),
             &[Edge::Node(positions.id), low, high],

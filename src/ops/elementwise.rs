@@ -34,7 +34,9 @@ pub fn map(op: Op, terms: &[Term<'_>]) -> Result<Tensor> {
     let largest = largest.expect("ops are methods of tensors");
     let dtype = match typed {
         Some(typed) => typed.dtype,
-        None if terms.iter().any(|term| matches!(term, Term::Float(_))) => DType::F32,
+        None if terms.iter().any(|term| matches!(term, Term::Float(_) | Term::Tagged(..))) => {
+            DType::F32
+        }
         None => DType::I64,
     };
     let mut inputs = [Edge::Node(largest.id); 3];

@@ -1,11 +1,15 @@
 //! The built-in rules, each in two halves: numbers for the host to work out, and tensor ops.
 
 use super::{Number, Rule, Step};
+use crate::graph::{Tag, Words};
+use crate::tensor::Term;
 use crate::{Operand, Result, Tensor};
+use smallvec::SmallVec;
+use std::any::TypeId;
 use std::hash::Hash;
 
 /// A rule whose ops depend on its form alone.
-pub trait Formula {
+pub trait Formula: 'static {
     /// The options that decide which ops there are.
     type Form: Copy + Eq + Hash;
 
@@ -42,7 +46,22 @@ impl<F: Formula> Rule for F {
         gradient: &Tensor,
         state: &mut [Tensor],
     ) -> Tensor {
-        F::apply(self.form(step), value, gradient, state, self.numbers(step).as_ref())
+        let numbers = self.numbers(step);
+        let terms = numbers.as_ref().iter().enumerate().map(|(nth, number)| {
+            match (number.term(), step.first_number) {
+                (Term::Float(number), Some(first)) => Term::Tagged(number, Tag::at(first + nth)),
+                (term, _) => term,
+            }
+        });
+        F::apply(self.form(step), value, gradient, state, &terms.collect::<SmallVec<[Term; 8]>>())
+    }
+
+    fn describe(&self, step: &Step, key: &mut Words<'_>, numbers: &mut Vec<f64>) -> bool {
+        (TypeId::of::<F>(), self.form(step)).hash(key);
+        let own = self.numbers(step);
+        own.as_ref()
+            .iter()
+            .all(|number| number.term().number().inspect(|&number| numbers.push(number)).is_some())
     }
 
     fn check(&self) -> Result<()> {

@@ -14,6 +14,7 @@ mod formula;
 mod member;
 mod number;
 mod param;
+mod replay;
 mod rmsprop;
 mod rule;
 mod scaling;

@@ -1,6 +1,8 @@
 //! Updatable slots.
 
+use crate::autodiff::Deferred;
 use crate::error::bail;
+use crate::eval::Update;
 use crate::graph::{History, NodeId, Site};
 use crate::tensor::{Handle, op};
 use crate::{FusionLevel, Result, Tensor, eval};
@@ -148,35 +150,34 @@ impl Param {
     ) -> Result<()> {
         let (params, values): (Vec<P>, Vec<Tensor>) = updates.into_iter().unzip();
         Site::of("update").enter(|| {
-            // No other thread may clone a value while it is overwritten. One order of locking for
-            // all threads rules out deadlock.
-            let mut order: Vec<&Self> = params.iter().map(Borrow::borrow).collect();
-            order.sort_unstable_by_key(|param| param.address());
-            if order.windows(2).any(|pair| pair[0].address() == pair[1].address()) {
-                bail!(Argument, "a parameter is given two new values");
-            }
-            let mut slots: Vec<_> = order.iter().map(|param| param.lock()).collect();
-            let mut successors = Vec::with_capacity(values.len());
-            for (param, value) in params.iter().zip(values) {
-                let slot =
-                    order.partition_point(|other| other.address() < param.borrow().address());
-                successors.push((slot, successor(slots[slot].handle()?, value)?));
-            }
+            let mut slots = lock_all(&params)?;
+            let next =
+                slots.iter().zip(values).map(|(slot, value)| successor(slot.handle()?, value));
+            let successors: Vec<Tensor> = next.collect::<Result<_>>()?;
 
             let Some(first) = slots.first() else { return Ok(()) };
             let (mut old, mut new) =
                 (SmallVec::<[NodeId; 32]>::new(), SmallVec::<[NodeId; 32]>::new());
-            for (slot, successor) in &successors {
+            for (slot, successor) in slots.iter().zip(&successors) {
                 first.handle()?.expect_same_device(successor.handle()?)?;
-                old.push(slots[*slot].handle()?.id);
+                old.push(slot.handle()?.id);
                 new.push(successor.handle()?.id);
             }
             eval::replace(first.device()?, &old, &new, level)?;
-            for (slot, successor) in successors {
-                *slots[slot] = successor;
-            }
+            slots.iter_mut().zip(successors).for_each(|(slot, successor)| **slot = successor);
             Ok(())
         })
+    }
+
+    /// Gives the slots their next values by replaying a step, if one like this is known; see
+    /// [`eval::replay`].
+    pub(super) fn replay(params: &[&Self], pass: &Deferred, update: &Update) -> Result<bool> {
+        let mut slots = lock_all(params)?;
+        let handles = slots.iter_mut().filter_map(|slot| slot.0.as_mut().ok());
+        let mut handles: SmallVec<[&mut Handle; 32]> =
+            handles.filter(|handle| handle.device == *pass.device()).collect();
+        // Anything else is a mistake, which the recorded step names.
+        Ok(handles.len() == params.len() && eval::replay(pass, &mut handles, update)?)
     }
 
     /// What tells this slot from all others.
@@ -187,6 +188,20 @@ impl Param {
     fn lock(&self) -> MutexGuard<'_, Tensor> {
         self.0.value.lock().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+/// No other thread may clone a value while it is overwritten. One order of locking for all threads
+/// rules out deadlock.
+fn lock_all<P: Borrow<Param>>(params: &[P]) -> Result<SmallVec<[MutexGuard<'_, Tensor>; 32]>> {
+    let addresses = params.iter().map(|param| param.borrow().address());
+    let mut order: SmallVec<[(usize, usize); 32]> = addresses.zip(0..).collect();
+    order.sort_unstable();
+    if order.windows(2).any(|pair| pair[0].0 == pair[1].0) {
+        bail!(Argument, "a parameter is given two new values");
+    }
+    let mut guards: SmallVec<[_; 32]> = params.iter().map(|_| None).collect();
+    order.iter().for_each(|&(_, nth)| guards[nth] = Some(params[nth].borrow().lock()));
+    Ok(guards.into_iter().flatten().collect())
 }
 
 fn stored(value: Tensor, history: History) -> Result<Tensor> {

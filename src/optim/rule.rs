@@ -1,6 +1,7 @@
 //! What tells one optimizer from another.
 
 use super::Number;
+use crate::graph::Words;
 use crate::{Result, Tensor};
 
 /// How one parameter moves. A [`Stepper`](super::Stepper) makes an optimizer of it.
@@ -26,6 +27,13 @@ pub trait Rule {
     fn check(&self) -> Result<()> {
         Ok(())
     }
+
+    /// Writes down all that decides the ops of `update`, and lists the numbers that it passes them.
+    /// Only the library's rules can vouch for that, and so only their steps are replayed.
+    #[doc(hidden)]
+    fn describe(&self, _: &Step, _: &mut Words<'_>, _: &mut Vec<f64>) -> bool {
+        false
+    }
 }
 
 /// What a rule knows of the present step of one parameter.
@@ -38,6 +46,8 @@ pub struct Step {
     pub weight_decay: f64,
     /// Which of its updates this is, counted from 1. Skipped steps do not count.
     pub count: Number,
+    /// Where the rule's numbers start among those of a step that is being learned.
+    pub(super) first_number: Option<usize>,
 }
 
 impl Step {

@@ -77,7 +77,7 @@ impl LossScale {
             let scale = self.value();
             let mut gradients = times(loss, &scale)?.backward()?;
             let inverse = scale.recip();
-            for gradient in gradients.all_mut() {
+            for gradient in gradients.all_mut()? {
                 *gradient = times(gradient, &inverse)?;
             }
             gradients.scaled_by = Some(self.identity());
@@ -97,8 +97,8 @@ impl LossScale {
     }
 
     /// A count of updates, less those that were skipped.
-    pub(super) fn unskipped(&self, count: f64, dtype: DType) -> Number {
-        Number::on_device((count - self.skipped().cast(dtype)).maximum(1))
+    pub(super) fn unskipped(&self, count: Number, dtype: DType) -> Number {
+        Number::on_device((-self.skipped().cast(dtype) + count).maximum(1))
     }
 
     /// The next values of its slots.

@@ -1,6 +1,7 @@
 //! One step of a [`Stepper`]: from gradients to the slots' next values.
 
 use super::member::Member;
+use super::replay::{Attempt, Lesson};
 use super::scaling::{self, LossScale};
 use super::{Number, Param, Rule, Step, Stepper, clip, expect_below, in_type, wide};
 use crate::error::bail;
@@ -23,9 +24,17 @@ impl<R: Rule> Stepper<R> {
         if gathered == 0 {
             return Ok(());
         }
+        let lesson = match gradients.as_ref().map(|gradients| self.replay(gradients)).transpose()? {
+            Some(Attempt::Replayed) => {
+                self.count_step(self.trained().map(|(_, member)| member));
+                return Ok(());
+            }
+            Some(Attempt::ToRecord(lesson)) => lesson,
+            None => Lesson::default(),
+        };
         no_grad(|| {
             let taken = gradients.map_or(Ok(Vec::new()), |gradients| self.take(gradients))?;
-            if is_due { self.descend(taken, gathered) } else { self.gather(taken) }
+            if is_due { self.descend(taken, gathered, &lesson) } else { self.gather(taken) }
         })?;
         self.gathered.set(if is_due { 0 } else { gathered });
         Ok(())
@@ -57,10 +66,7 @@ impl<R: Rule> Stepper<R> {
             );
         }
         let (mut taken, mut missing) = (Vec::with_capacity(self.members.len()), Vec::new());
-        for (position, member) in self.members.iter().enumerate() {
-            if member.param.is_frozen() {
-                continue;
-            }
+        for (position, member) in self.trained() {
             let value = member.param.value();
             match gradients.take(&value)? {
                 Some(gradient) => taken.push((position, wide(gradient)?)),
@@ -103,7 +109,7 @@ impl<R: Rule> Stepper<R> {
     }
 
     /// Updates with the mean of `gathered` micro-batches, the last of which is not in the sums.
-    fn descend(&mut self, mut taken: Taken, gathered: usize) -> Result<()> {
+    fn descend(&mut self, mut taken: Taken, gathered: usize, lesson: &Lesson) -> Result<()> {
         let mut updates = Updates::with_capacity(3 * self.members.len());
         if self.options.micro_batches > 1 {
             taken = self.averaged(taken, gathered, &mut updates);
@@ -120,7 +126,15 @@ impl<R: Rule> Stepper<R> {
 
         let (first_guarded, factor) = (updates.len(), self.factor()?);
         for (&position, gradient) in moved.iter().zip(gradients) {
-            self.apply_rule(&self.members[position], &gradient, factor, &mut updates)?;
+            let member = &self.members[position];
+            let mut step = Step {
+                first_number: lesson.first_number(position),
+                ..self.step_of(member, factor)
+            };
+            if let Some(scale) = self.scaling() {
+                step.count = scale.unskipped(step.count, gradient.dtype()?);
+            }
+            self.apply_rule(member, &step, &gradient, &mut updates)?;
         }
         if let Some((scale, overflows)) = self.scaling().zip(overflows) {
             for (slot, next) in &mut updates[first_guarded..] {
@@ -128,15 +142,27 @@ impl<R: Rule> Stepper<R> {
             }
             updates.extend(scale.updates(&overflows));
         }
+        if let Some((slot, norm)) = self.norm.as_ref().zip(norm.as_ref()) {
+            updates.push((slot, norm.cast(slot.value().dtype()?)));
+        }
         Param::update(updates)?;
 
-        for member in moved.iter().map(|&position| &self.members[position]) {
+        self.count_step(moved.iter().map(|&position| &self.members[position]));
+        self.norm = norm.map(|norm| self.norm.take().unwrap_or_else(|| Param::untracked(norm)));
+        Ok(())
+    }
+
+    /// The members that are not frozen, with their positions.
+    pub(super) fn trained(&self) -> impl Iterator<Item = (usize, &Member)> {
+        self.members.iter().enumerate().filter(|(_, member)| !member.param.is_frozen())
+    }
+
+    fn count_step<'s>(&self, moved: impl Iterator<Item = &'s Member>) {
+        for member in moved {
             member.steps.set(member.steps.get().saturating_add(1));
             member.sum.iter().for_each(|sum| sum.is_empty.set(true));
         }
         self.steps.set(self.steps().saturating_add(1));
-        self.norm = norm;
-        Ok(())
     }
 
     /// The means of the sums and `last`. It empties the sums.
@@ -156,26 +182,28 @@ impl<R: Rule> Stepper<R> {
         means
     }
 
+    /// The member's next step, as if none had been skipped.
+    pub(super) fn step_of(&self, member: &Member, factor: f64) -> Step {
+        let own = member.overrides.unwrap_or_default();
+        Step {
+            rate: self.rate_of(own.rate) * factor,
+            weight_decay: own.weight_decay.unwrap_or(self.options.weight_decay),
+            count: Number::from(member.steps.get() as f64 + 1.0),
+            first_number: None,
+        }
+    }
+
     fn apply_rule<'s>(
         &self,
         member: &'s Member,
+        step: &Step,
         gradient: &Tensor,
-        factor: f64,
         updates: &mut Updates<'s>,
     ) -> Result<()> {
-        let (own, count) = (member.overrides.unwrap_or_default(), member.steps.get() as f64 + 1.0);
-        let step = Step {
-            rate: self.rate_of(own.rate) * factor,
-            weight_decay: own.weight_decay.unwrap_or(self.options.weight_decay),
-            count: match self.scaling() {
-                Some(scale) => scale.unskipped(count, gradient.dtype()?),
-                None => Number::from(count),
-            },
-        };
         let value = member.param.value();
         let dtype = value.dtype()?;
         let mut state: SmallVec<[Tensor; 3]> = member.state.iter().map(Param::value).collect();
-        let next = self.rule.update(&step, &wide(value)?, gradient, &mut state);
+        let next = self.rule.update(step, &wide(value)?, gradient, &mut state);
         updates.push((&member.param, in_type(next, dtype)?));
         updates.extend(member.state.iter().zip(state));
         Ok(())

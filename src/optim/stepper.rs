@@ -24,7 +24,8 @@ pub struct Stepper<R> {
     pub(super) steps: Value<usize>,
     /// How many micro-batches wait in the sums.
     pub(super) gathered: Value<usize>,
-    pub(super) norm: Option<Tensor>,
+    /// The last update's norm.
+    pub(super) norm: Option<Param>,
 }
 
 #[derive(Debug, Default)]
@@ -163,7 +164,7 @@ impl<R: Rule> Stepper<R> {
 
     /// The norm of the last update's gradients before [`clip_norm`](Self::clip_norm), if that is set.
     pub fn gradient_norm(&self) -> Option<Tensor> {
-        self.norm.clone()
+        self.norm.as_ref().map(Param::value)
     }
 
     /// The loss scale, if there is one.

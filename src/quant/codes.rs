@@ -4,7 +4,7 @@ use super::FloatFormat;
 use crate::error::bail;
 use crate::{Result, Tensor};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Hash)]
 pub enum Codes {
     Signed(u32),
     Unsigned(u32),

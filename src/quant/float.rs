@@ -12,7 +12,7 @@ pub(super) const NORMAL_EXPONENTS: RangeInclusive<i32> = f32::MIN_EXP - 1..=f32:
 ///
 /// Values round to the nearest, ties to even. Those beyond the largest, infinities included,
 /// saturate. NaN stays NaN, even if the format has none.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct FloatFormat {
     exponent_bits: u32,
     mantissa_bits: u32,
@@ -20,7 +20,7 @@ pub struct FloatFormat {
 }
 
 /// The highest bit patterns, which are not numbers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Reserved {
     Nothing,
     LastPattern,

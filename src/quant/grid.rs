@@ -34,7 +34,7 @@ impl Given {
     fn new(operand: impl Operand) -> Self {
         match operand.term() {
             Term::Tensor(tensor) => Self::Tensor(tensor.clone()),
-            Term::Float(number) => Self::Number(number),
+            Term::Float(number) | Term::Tagged(number, _) => Self::Number(number),
             Term::Integer(number) => Self::Number(number as f64),
         }
     }

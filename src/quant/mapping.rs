@@ -86,29 +86,34 @@ impl Mapping {
         let is_inside = codes.eq(unclamped);
         let (scale, zero_point) = &self.given;
         if !scale.is_tracked() && !zero_point.as_ref().is_some_and(Tensor::is_tracked) {
-            return Ok(value.with_backward([x, &is_inside], |[_, is_inside], upstream| {
-                [is_inside.select(upstream, 0), upstream.clone()]
-            }));
+            return value.with_fixed_backward(
+                [x, &is_inside],
+                (),
+                |(), [_, is_inside], upstream| {
+                    Ok([is_inside.select(upstream, 0), upstream.clone()])
+                },
+            );
         }
         // The part of the scale's slope that has no derivative: the rounding's offset, or the bound.
         let held = is_inside.select(self.steps(&codes) - scaled, codes).detach();
         let affine_codes = zero_point.is_some().then_some(self.codes);
         let zero_point = zero_point.clone().unwrap_or_else(|| scale.zeros_like());
         let inputs = [x, scale, &zero_point, &is_inside, &held];
-        Ok(value.with_backward(inputs, move |[_, scale, zero_point, is_inside, held], upstream| {
+        value.with_fixed_backward(inputs, affine_codes, |affine_codes, inputs, upstream| {
+            let [_, scale, zero_point, is_inside, held] = inputs;
             let scale_slope = match affine_codes {
                 Some(codes) => held - is_inside.select(0, codes.nearest(zero_point)),
                 None => held.clone(),
             };
             let for_zero_point = is_inside.select(0, upstream * -scale.maximum(SMALLEST_SCALE));
             let unused = || upstream.clone();
-            [
+            Ok([
                 is_inside.select(upstream, 0),
                 upstream * scale_slope,
                 for_zero_point,
                 unused(),
                 unused(),
-            ]
-        }))
+            ])
+        })
     }
 }

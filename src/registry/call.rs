@@ -157,7 +157,7 @@ impl<'a> KernelCall<'a> {
         let arguments =
             Arguments { workgroups, outputs: spans, uniform: self.uniform_bytes(kernel)? };
         let tensors = inputs.iter().map(|input| Ok(Edge::Node(input.handle()?.id)));
-        let scalars = arguments.encode().map(|bits| Ok(Edge::Scalar(Ty::I64, bits)));
+        let scalars = arguments.encode().map(|bits| Ok(Edge::number(Ty::I64, bits)));
         let edges: Vec<Edge> = tensors.chain(scalars).collect::<Result<_>>()?;
         let run = |descriptor: Arc<Descriptor>| {
             let history = History::of(inputs.iter().any(Tensor::is_tracked), descriptor.dtype);
@@ -189,7 +189,7 @@ impl<'a> KernelCall<'a> {
             };
             let bits = match Term::Float(number).edge(dtype) {
                 _ if field.ty == FieldType::F16 => f16::from_f64(number).to_bits().into(),
-                Ok(Edge::Scalar(_, bits)) => bits,
+                Ok(Edge::Scalar(_, bits, _)) => bits,
                 _ => bail!(
                     DType,
                     "the uniform field {name:?} is {dtype}, which cannot hold {number}"

@@ -146,7 +146,7 @@ impl Tensor {
             bail!(DType, "draws are floats, not {dtype}");
         }
         let positions = Self::positions(shape, device)?;
-        let [low, high] = device.next_key().map(|word| Edge::Scalar(Ty::U32, word.into()));
+        let [low, high] = device.next_key().map(|word| Edge::number(Ty::U32, word.into()));
         let inputs = &[Edge::Node(positions.handle()?.id), low, high];
         Self::source(Kind::Map(distribution), inputs, shape, dtype, device)
     }

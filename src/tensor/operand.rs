@@ -2,7 +2,7 @@
 
 use super::Handle;
 use crate::error::bail;
-use crate::graph::Edge;
+use crate::graph::{Edge, Tag};
 use crate::{DType, Result, Tensor};
 
 /// A tensor, a reference to one, or a number.
@@ -19,6 +19,9 @@ pub enum Term<'t> {
     Tensor(&'t Tensor),
     Float(f64),
     Integer(i128),
+    /// A float of a backward rule or an optimizer. A replay passes another in its place, so nothing may
+    /// depend on its value.
+    Tagged(f64, Tag),
 }
 
 impl Operand for Tensor {
@@ -69,7 +72,7 @@ impl<'t> Term<'t> {
 
     pub(crate) fn number(self) -> Option<f64> {
         match self {
-            Self::Tensor(_) => None,
+            Self::Tensor(_) | Self::Tagged(..) => None,
             Self::Float(float) => Some(float),
             Self::Integer(integer) => Some(integer as f64),
         }
@@ -83,13 +86,14 @@ impl<'t> Term<'t> {
         let integer = match self {
             Self::Tensor(tensor) => return Ok(Edge::Node(tensor.handle()?.id)),
             Self::Float(float) if dtype.is_float() => {
-                return Ok(Edge::Scalar(ty, ty.float_bits(float)));
+                return Ok(Edge::number(ty, ty.float_bits(float)));
             }
+            Self::Tagged(float, tag) => return Ok(Edge::Scalar(ty, ty.float_bits(float), tag)),
             Self::Float(float) => (float.fract() == 0.0).then_some(float as i128),
             Self::Integer(integer) => Some(integer),
         };
         match integer.filter(|integer| (low.into()..=high.into()).contains(integer)) {
-            Some(integer) => Ok(Edge::Scalar(ty, ty.integer_bits(integer as i64))),
+            Some(integer) => Ok(Edge::number(ty, ty.integer_bits(integer as i64))),
             None => {
                 let number = self.number().unwrap_or_default();
                 bail!(DType, "{dtype} cannot hold {number}; `cast` the tensor to a type that can")

@@ -46,6 +46,7 @@ mod random;
 mod reductions;
 mod registry;
 mod repeatability;
+mod replay;
 mod shaders;
 mod training;
 mod views;

@@ -58,6 +58,11 @@ impl Ty {
         }
     }
 
+    /// The float that has these bits in this type.
+    pub fn float_value(self, bits: u64) -> f64 {
+        if self == Self::F32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) }
+    }
+
     /// The bits of `value` in this type, zero-extended. Floats round; integers wrap.
     pub fn integer_bits(self, value: i64) -> u64 {
         match self {
