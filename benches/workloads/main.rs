@@ -4,7 +4,8 @@ mod kernels;
 mod models;
 mod timing;
 
-use clap::{Parser, ValueEnum};
+use clap::error::ErrorKind::WrongNumberOfValues;
+use clap::{CommandFactory, Parser, ValueEnum};
 use fusegrad::prelude::*;
 use std::num::NonZeroUsize;
 
@@ -108,6 +109,16 @@ impl Args {
                 true => format!("{name}_{}_{}", joined(&shape), joined(widths)),
                 false => name.clone(),
             };
+            let (least, most) = match kind {
+                Kind::Cnn => (4, 4),
+                Kind::GptTiny => (3, 3),
+                _ => (2, usize::MAX),
+            };
+            if !(least..=most).contains(&widths.len()) {
+                Self::command()
+                    .error(WrongNumberOfValues, format!("{name} cannot take these widths"))
+                    .exit();
+            }
             self.report(&name, |device| build(&shape, widths, device))
         };
         match kind {

@@ -36,6 +36,10 @@ fn training<M: Module + 'static>(
     }))
 }
 
+/// Each weight, `[inputs, outputs]`, with its bias.
+#[derive(Module)]
+struct Layers(Vec<[Param; 2]>);
+
 fn perceptron(
     [batch, widths]: [&[usize]; 2],
     activation: fn(&Tensor) -> Tensor,
@@ -47,8 +51,8 @@ fn perceptron(
         let weight = normal(sizes[0], sizes[1]) / (sizes[0] as f64).sqrt();
         [weight, Tensor::zeros([sizes[1]], DType::F32, device)].map(Param::new)
     };
-    let layers: Vec<[Param; 2]> = widths.windows(2).map(layer).collect();
-    training(layers, normal(batch[0], widths[0]), move |layers, batch| {
+    let layers = Layers(widths.windows(2).map(layer).collect());
+    training(layers, normal(batch[0], widths[0]), move |Layers(layers), batch| {
         let apply = |x: &Tensor, [weight, bias]: &[Param; 2]| {
             x.matmul(&weights(weight.value())) + bias.value()
         };
@@ -81,7 +85,7 @@ pub fn cnn(batch: &[usize], widths: &[usize], device: &Device) -> Result<Step> {
     }
     let head = nn::Linear::new(widths[2] * (IMAGE / 4).pow(2), widths[3], device);
     let images = Tensor::randn([batch[0], widths[0], IMAGE, IMAGE], DType::F32, device);
-    training(model.then(nn::Flatten::new()).then(head), images, nn::Sequential::forward)
+    training(model.then(nn::Flatten).then(head), images, nn::Sequential::forward)
 }
 
 #[derive(Module)]

@@ -57,6 +57,8 @@ pub enum Logging {
     Launches,
     /// Generated code too.
     Source,
+    /// Each launch runs alone, and its line has its time.
+    Time,
 }
 
 impl FromStr for Logging {
@@ -65,6 +67,7 @@ impl FromStr for Logging {
     fn from_str(text: &str) -> Result<Self, ()> {
         match &*text.to_ascii_lowercase() {
             "2" | "source" => Ok(Self::Source),
+            "time" => Ok(Self::Time),
             _ => text.parse().map(|Switch(is_on)| if is_on { Self::Launches } else { Self::Quiet }),
         }
     }
@@ -85,7 +88,7 @@ impl FromStr for Switch {
 }
 
 pub fn logging() -> Result<Logging> {
-    Ok(variable("FUSEGRAD_DEBUG", "0, 1 or source")?.unwrap_or_default())
+    Ok(variable("FUSEGRAD_DEBUG", "0, 1, source or time")?.unwrap_or_default())
 }
 
 pub fn finds_nan() -> Result<bool> {

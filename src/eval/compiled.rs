@@ -4,10 +4,11 @@ use crate::graph::{Graph, NodeId};
 use crate::{Error, ErrorKind};
 use fusegrad_fusion::Slot;
 use fusegrad_kernels::{self as kernels, Backend, Buffer, Executable};
+use std::time::Instant;
 
 /// It knows nodes by their positions in the job that it was made for.
 pub struct Compiled {
-    pub executable: Box<dyn Executable>,
+    pub code: Code,
     pub slots: Vec<Slot>,
     /// The slot of each output.
     pub outputs: Vec<usize>,
@@ -15,6 +16,12 @@ pub struct Compiled {
     pub first_nodes: Vec<usize>,
     /// One line for each launch, if they are logged.
     pub log: Vec<String>,
+}
+
+pub enum Code {
+    Whole(Box<dyn Executable>),
+    /// Each launch by itself, to be timed.
+    Apart(Vec<Box<dyn Executable>>),
 }
 
 pub enum Failure {
@@ -45,8 +52,7 @@ impl Compiled {
                     }
                 });
             }
-            self.log.iter().for_each(|line| eprintln!("fusegrad: launch {line}"));
-            self.executable.run(&mut buffers, scalars)
+            self.run(&mut buffers, scalars, backend)
         };
         let Err(error) = run() else { return Ok(buffers) };
 
@@ -65,5 +71,38 @@ impl Compiled {
         }
         let warning = "tensors that were being updated in place may be partly overwritten";
         Err(Failure::Harmful(Error::new(ErrorKind::Device, format!("{error}; {warning}"))))
+    }
+
+    fn run(
+        &self,
+        slots: &mut [Buffer],
+        scalars: &[u64],
+        backend: &dyn Backend,
+    ) -> Result<(), kernels::Error> {
+        let launches = match &self.code {
+            Code::Apart(launches) => launches,
+            Code::Whole(all) => {
+                self.log.iter().for_each(|line| eprintln!("fusegrad: launch {line}"));
+                return all.run(slots, scalars);
+            }
+        };
+        backend.synchronize()?;
+        // Writing between launches would let a CPU's other threads fall asleep.
+        let mut times = Vec::with_capacity(launches.len());
+        for (number, launch) in launches.iter().enumerate() {
+            let start = Instant::now();
+            launch.run(slots, scalars).map_err(|mut error| {
+                if let kernels::Error::IndexOutOfRange { launch, .. } = &mut error {
+                    *launch = number;
+                }
+                error
+            })?;
+            backend.synchronize()?;
+            times.push(start.elapsed().as_secs_f64() * 1e6);
+        }
+        for (time, line) in times.iter().zip(&self.log) {
+            eprintln!("fusegrad: {time:9.1} µs {line}");
+        }
+        Ok(())
     }
 }

@@ -104,7 +104,7 @@ fn find(
     descendants.find(graph, old);
     // Another pass that needs this history has to be recorded first.
     let waiting = deferred.iter().filter(|(result, _)| descendants.expire(graph, *result));
-    if waiting.count() != 1 || !descendants.expire(graph, loss) || !evaluator.may_replay() {
+    if waiting.count() != 1 || !descendants.expire(graph, loss) {
         return Ok(None);
     }
     let (level, has_labels) = (evaluator.level, evaluator.tuning().is_customized());

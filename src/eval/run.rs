@@ -1,6 +1,6 @@
 //! Finds or builds a job's plan, launches it, and stores its results in the graph.
 
-use super::compiled::{Compiled, Failure};
+use super::compiled::{Code, Compiled, Failure};
 use super::job::Job;
 use super::key;
 use super::replay::{Lesson, Replays};
@@ -162,10 +162,6 @@ impl Evaluator {
         self.job.windows(graph)
     }
 
-    pub(super) fn may_replay(&self) -> bool {
-        true
-    }
-
     /// The job's windows, if it was planned before with them elsewhere. Once they are copied out, a
     /// loop that slices its batches from a data set has one plan for all its steps.
     fn moving_windows(&mut self, graph: &Graph, roots: &[NodeId]) -> Vec<NodeId> {
@@ -209,7 +205,13 @@ impl Evaluator {
     fn compile(&mut self, graph: &Graph, backend: &dyn Backend) -> Result<Arc<Compiled>> {
         let plan = self.plan(graph, backend);
         let compiled_before = backend.counters().kernels_compiled;
-        let executable = backend.compile(&plan.launches, &self.tuning)?;
+        let compile = |launches| backend.compile(launches, &self.tuning);
+        let code = match self.logging {
+            Logging::Time => {
+                Code::Apart(plan.launches.chunks(1).map(compile).collect::<Result<_, _>>()?)
+            }
+            _ => Code::Whole(compile(&plan.launches)?),
+        };
         if let Some(folder) = ptx_folder()? {
             kernels::ptx::dump(&plan.launches, &self.tuning, &folder)?;
         }
@@ -227,7 +229,7 @@ impl Evaluator {
         }
         let first_nodes = (0..plan.launches.len()).map(|launch| plan.first_node(launch)).collect();
         let Plan { slots, outputs, .. } = plan;
-        let compiled = Arc::new(Compiled { executable, slots, outputs, first_nodes, log });
+        let compiled = Arc::new(Compiled { code, slots, outputs, first_nodes, log });
         self.stats.plans_built += 1;
         self.plans.insert(self.key[..].into(), compiled.clone(), self.job.order.len() + 16);
         Ok(compiled)

@@ -78,6 +78,7 @@ fn debugging_logs_compiles_and_launches() {
     }
     assert!(!report_with("FUSEGRAD_DEBUG", "0").contains("fusegrad:"));
     assert_reports("FUSEGRAD_DEBUG", "1", &["new plan, 1 compiled", "launch map [4]", file!()]);
+    assert_reports("FUSEGRAD_DEBUG", "time", &["µs map [4]"]);
     assert_reports("FUSEGRAD_DEBUG", "source", &["// kernel 0"]);
 }
 
