@@ -12,6 +12,7 @@ pub type Adam = Stepper<AdamRule<false>>;
 /// itself.
 pub type AdamW = Stepper<AdamRule<true>>;
 
+/// The [`Rule`](super::Rule) of [`Adam`], or with decoupled weight decay of [`AdamW`].
 #[derive(Debug)]
 pub struct AdamRule<const IS_DECOUPLED: bool> {
     betas: [f64; 2],

@@ -23,17 +23,17 @@ mod sgd;
 mod step;
 mod stepper;
 
-pub use adam::{Adam, AdamW};
+pub use adam::{Adam, AdamRule, AdamW};
 pub use autocast::autocast;
 pub(crate) use autocast::narrowed_product;
 pub use member::Group;
 pub use number::Number;
 pub use param::Param;
-pub use rmsprop::RmsProp;
+pub use rmsprop::{RmsProp, RmsPropRule};
 pub use rule::{Rule, Step};
 pub use scaling::LossScale;
 pub use schedule::Schedule;
-pub use sgd::Sgd;
+pub use sgd::{Sgd, SgdRule};
 pub use stepper::Stepper;
 
 use crate::checkpoint::State;

@@ -8,6 +8,7 @@ use std::borrow::Borrow;
 /// RMSprop, with PyTorch's formula and defaults.
 pub type RmsProp = Stepper<RmsPropRule>;
 
+/// The [`Rule`](super::Rule) of [`RmsProp`].
 #[derive(Debug)]
 pub struct RmsPropRule {
     alpha: f64,

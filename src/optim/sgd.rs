@@ -10,6 +10,7 @@ use std::borrow::Borrow;
 /// given momentum or weight decay.
 pub type Sgd = Stepper<SgdRule>;
 
+/// The [`Rule`](super::Rule) of [`Sgd`].
 #[derive(Debug, Default)]
 pub struct SgdRule {
     momentum: f64,
