@@ -9,6 +9,7 @@ mod cumsum;
 mod dropout;
 mod elementwise;
 mod index;
+mod integers;
 mod loss;
 mod mask;
 mod matmul;

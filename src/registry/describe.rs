@@ -6,7 +6,7 @@ use super::{Binding, BindingType, Field, FieldType, Operation, Registry, Registr
 use crate::Result;
 use crate::error::bail;
 use fusegrad_kernels::gpu::{Capabilities, Dispatch, Sequence, Word};
-use fusegrad_kernels::registry::{Tuning, family};
+use fusegrad_kernels::registry::{Tuning, is_built_in};
 use fusegrad_kernels::wgsl::{self, Dialect};
 
 fn generate(
@@ -73,7 +73,10 @@ fn interface(
             None if launch.outputs[0].place == fusegrad_kernels::Place::Slot(slot) => {
                 "result".into()
             }
-            None => "checked_indices".into(),
+            None if arguments.iter().any(|argument| argument.0 == "indices") => {
+                "checked_indices".into()
+            }
+            None => format!("intermediate{index}"),
         };
         let ty =
             if buffer.is_written { BindingType::Storage } else { BindingType::ReadOnlyStorage };
@@ -83,10 +86,8 @@ fn interface(
         return Ok((bindings, None));
     }
     bindings.push(Binding::new(bindings.len() as u32, "words", BindingType::Uniform));
-    let fields = words.iter().zip(0..).map(|(word, position)| {
-        let kind = if matches!(word, Word::Fixed(_)) { "extent" } else { "scalar" };
-        Field::new(format!("{kind}{position}"), FieldType::U32, 4 * position)
-    });
+    let fields =
+        words.iter().zip(0..).map(|(own, position)| word(position, matches!(own, Word::Fixed(_))));
     let size = (4 * words.len() as u32).next_multiple_of(16);
     Ok((bindings, Some(Uniforms { size, fields: fields.collect() })))
 }
@@ -108,30 +109,44 @@ pub fn operation(name: &str, tuning: &Tuning, gpu: Capabilities) -> Result<Opera
     Ok(operation)
 }
 
-/// Fails if `addition` gives a built-in variant bindings or uniforms that it has under none of the
-/// tunings. They may be left out.
+/// Whether these are some generated kernel's uniforms. Which words a kernel takes depends on the
+/// device and the release, and a stored registry must load on others.
+fn are_words(uniforms: &Uniforms) -> bool {
+    uniforms.fields.iter().zip(0..).all(|(field, position)| {
+        [true, false].into_iter().any(|is_fixed| *field == word(position, is_fixed))
+    })
+}
+
+fn word(position: u32, is_fixed: bool) -> Field {
+    let kind = if is_fixed { "extent" } else { "scalar" };
+    Field::new(format!("{kind}{position}"), FieldType::U32, 4 * position)
+}
+
+/// Fails if `addition` gives a built-in variant bindings that it has under none of the tunings, or
+/// uniforms of its own. They may be left out.
 pub fn expect_truthful(
     addition: &Registry,
     tunings: [&Tuning; 2],
     gpu: Capabilities,
 ) -> Result<()> {
-    let built_in = addition.operations.iter().filter(|(name, _)| family(name).is_some());
+    let built_in = addition.operations.iter().filter(|(name, own)| is_built_in(name, own));
     for (name, operation) in built_in {
         for (variant, own) in &operation.variants {
             let given = addition.resolve(name, variant)?;
             if given.bindings.is_empty() && given.uniforms.is_none() {
                 continue;
             }
-            let [before, after] = tunings.map(|tuning| interface(name, variant, tuning, gpu));
-            let truths = [before?, after?];
-            let key = if !truths.iter().any(|truth| truth.0 == given.bindings) {
+            let generating =
+                tunings.into_iter().filter(|tuning| tuning.custom_variants(name).is_none());
+            let truths = generating.map(|tuning| Ok(interface(name, variant, tuning, gpu)?.0));
+            let key = if !truths.collect::<Result<Vec<_>>>()?.contains(&given.bindings) {
                 let is_own = !own.bindings_override.is_empty();
                 if is_own {
                     format!("variants.{variant}.bindingsOverride")
                 } else {
                     "baseBindings".into()
                 }
-            } else if !truths.iter().any(|truth| truth.1 == given.uniforms) {
+            } else if !given.uniforms.as_ref().is_none_or(are_words) {
                 let is_own = own.uniforms_override.is_some();
                 if is_own {
                     format!("variants.{variant}.uniformsOverride")

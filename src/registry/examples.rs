@@ -2,9 +2,9 @@
 
 use crate::eval::Sketch;
 use crate::shaders::gradient;
-use crate::{DType, Result, Tensor};
-use fusegrad_kernels::Launch;
+use crate::{Activation, Attention, DType, Result, Rope, Sampling, Tensor};
 use fusegrad_kernels::registry::{Family, family};
+use fusegrad_kernels::{Launch, Place};
 
 /// An argument's name, shape and type.
 pub type Argument = (&'static str, Vec<usize>, DType);
@@ -23,10 +23,16 @@ impl Example {
             arguments.iter().map(|(_, shape, dtype)| (&shape[..], *dtype)).collect();
         let sketch = Sketch::of(&types, |inputs| record(operation, inputs))?;
         let is_it = |launch: &&Launch| {
-            use fusegrad_kernels::Kernel::{CheckIndex, Gather, ScatterAdd};
+            use fusegrad_kernels::Kernel::{CheckIndex, Gather, Reduce, ScatterAdd};
             match operation {
                 "check_index" => matches!(launch.kernel, CheckIndex { .. }),
                 "gather" | "scatter_add" => matches!(launch.kernel, Gather(_) | ScatterAdd(_)),
+                "attention" => matches!(launch.kernel, Reduce { .. }),
+                // The table of angles comes first.
+                "rope" => launch
+                    .inputs
+                    .iter()
+                    .any(|input| Some(input.place) == sketch.arguments[0].map(Place::Slot)),
                 _ => true,
             }
         };
@@ -48,6 +54,18 @@ fn arguments(operation: &str, variant: &str) -> Vec<Argument> {
     match (family(operation), operation) {
         (_, "gather" | "check_index") => vec![floats("x", &[1000]), indices(length)],
         (_, "scatter_add") => vec![floats("x", &[1000]), indices(1024), floats("addend", &[1024])],
+        (_, "rope") => vec![floats("x", &[32, 256, 64])],
+        (_, "attention") => {
+            vec![floats("queries", &[rows.min(256), 64]), floats("keys", &[length, 64])]
+        }
+        (_, "gated_ffn" | "rms_norm_matmul") => {
+            let (outputs, inputs) = (rows.clamp(2, 1024), length.min(8192));
+            let (x, weight) = (floats("x", &[inputs]), |name| floats(name, &[outputs, inputs]));
+            match operation {
+                "gated_ffn" => vec![x, weight("gate"), weight("up")],
+                _ => vec![x, floats("gain", &[inputs]), weight("weight")],
+            }
+        }
         (Some(Family::Rows), _) => vec![floats("x", &[rows, length])],
         (Some(Family::Matmul), _) => {
             let [m, n, k] = match variant {
@@ -80,6 +98,13 @@ fn record(operation: &str, inputs: &[Tensor]) -> Result<Tensor> {
         "elu_with" => x.elu_with(1.0),
         "reduce" => x.sum(-1),
         "softmax" => x.softmax(-1),
+        "rms_norm" => x.rms_norm(-1, 1e-6),
+        "layer_norm" => x.layer_norm(-1, 1e-5),
+        "rms_norm_matmul" => x.rms_norm_matmul(&inputs[1], &inputs[2], 1e-6),
+        "gated_ffn" => x.gated_ffn(&inputs[1], &inputs[2], &inputs[2].t(), Activation::Silu),
+        "attention" => x.attention(&inputs[1], &inputs[1], Attention::new()),
+        "sample" => x.sample(Sampling::new()),
+        "rope" => x.rope(Rope::new()),
         "matmul" => x.matmul(&inputs[1]),
         "gather" | "check_index" => x.gather(0, &inputs[1]),
         "scatter_add" => x.scatter_add(0, &inputs[1], &inputs[2]),

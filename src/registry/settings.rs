@@ -4,7 +4,7 @@ use super::{Operation, Registry, Resolved, Thresholds, Variant, describe};
 use crate::error::bail;
 use crate::{Device, Error, ErrorKind, Result};
 use fusegrad_kernels::gpu::Capabilities;
-use fusegrad_kernels::registry::{Tuning, family};
+use fusegrad_kernels::registry::{Tuning, is_built_in};
 use std::path::Path;
 
 impl Device {
@@ -14,7 +14,7 @@ impl Device {
         let tuning = self.tuning();
         let mut registry = tuning.registry().clone();
         for (name, operation) in &mut registry.operations {
-            if family(name).is_some() {
+            if is_built_in(name, operation) {
                 *operation = describe::operation(name, &tuning, self.gpu(&tuning))?;
             }
         }
@@ -67,7 +67,8 @@ impl Device {
             std::fs::read_to_string(path).map_err(failure)
         };
         let registry = Registry::from_json(&read(path.as_ref())?)?;
-        let own = registry.operations.iter().filter(|(name, _)| family(name).is_none());
+        let own =
+            registry.operations.iter().filter(|(name, operation)| !is_built_in(name, operation));
         let names =
             own.flat_map(|(_, operation)| operation.variants.values().map(|own| &*own.wgsl));
         let folder = path.as_ref().parent().unwrap_or(Path::new(""));
@@ -88,7 +89,7 @@ impl Device {
     ) -> Result<()> {
         let tuning = self.tuning();
         tuning.registry().resolve(operation, variant)?;
-        if family(operation).is_none() {
+        if tuning.custom_variants(operation).is_some() {
             bail!(Argument, "{operation:?} is not built in; `register` it again to change it");
         }
         let mut own = tuning.registry().operations[operation].variants[variant].clone();

@@ -2,7 +2,7 @@
 //! that variant's parameters.
 
 use super::Capabilities;
-use crate::registry::{Family, Resolved, Tuning, family, names};
+use crate::registry::{Family, Resolved, Thresholds, Tuning, family, names};
 use crate::{DType, Error, Kernel, Launch};
 use std::cell::OnceCell;
 
@@ -87,7 +87,7 @@ impl<'a> Chooser<'a> {
         capabilities: Capabilities,
         tuning: &'a Tuning,
     ) -> Result<Self, Error> {
-        let operation = Self::operation(launch).ok_or_else(Error::needs_wgpu)?;
+        let operation = Self::operation(launch, tuning).ok_or_else(Error::needs_wgpu)?;
         let chooser = Self { capabilities, tuning, operation, chosen: OnceCell::new() };
         // The parts of a split product are added up by a reduction.
         let helper = (family(operation) == Some(Family::Matmul)).then_some(names::REDUCE);
@@ -102,7 +102,7 @@ impl<'a> Chooser<'a> {
     }
 
     /// The built-in operation that a launch belongs to; none if it is a custom kernel.
-    pub fn operation(launch: &Launch) -> Option<&str> {
+    pub fn operation(launch: &'a Launch, tuning: &Tuning) -> Option<&'a str> {
         let generic = match launch.kernel {
             Kernel::Map(_) => names::ELEMENTWISE,
             Kernel::Reduce { .. } => names::REDUCE,
@@ -112,7 +112,9 @@ impl<'a> Chooser<'a> {
             Kernel::ScatterAdd(_) => return Some(names::SCATTER_ADD),
             Kernel::Custom(_) => return None,
         };
-        let own = launch.labels.iter().find(|label| family(label) == family(generic));
+        let own = launch.labels.iter().find(|label| {
+            family(label) == family(generic) && tuning.custom_variants(label).is_none()
+        });
         Some(own.map_or(generic, String::as_str))
     }
 
@@ -163,8 +165,9 @@ impl<'a> Chooser<'a> {
             Some(_) => names::REDUCE,
             None => self.operation,
         };
-        let is_small = rows.length <= self.tuning.thresholds().softmax.small_up_to;
-        let single = if is_small { names::SMALL } else { names::LARGE };
+        let Thresholds { rms_norm, softmax, .. } = self.tuning.thresholds();
+        let limits = if operation == names::RMS_NORM { rms_norm } else { softmax };
+        let single = if rows.length <= limits.small_up_to { names::SMALL } else { names::LARGE };
         let mut variant = self.resolve(operation, &[single]);
         if self.spread(rows, &variant).splits > 1 {
             variant = self.resolve(operation, &[names::MULTI_PASS, single]);

@@ -31,7 +31,7 @@ impl Choice {
         }
         let mut sequence = Sequence::new(std::slice::from_ref(launch), capabilities, tuning)?;
         Ok(Self {
-            operation: Chooser::operation(launch).expect("it is built in").into(),
+            operation: Chooser::operation(launch, tuning).expect("it is built in").into(),
             variant: sequence.variants.remove(0),
             grids: sequence.dispatches.iter().map(|dispatch| dispatch.grid()).collect(),
         })

@@ -10,6 +10,7 @@ pub mod names {
     pub const ELEMENTWISE: &str = "elementwise";
     pub const REDUCE: &str = "reduce";
     pub const MATMUL: &str = "matmul";
+    pub const RMS_NORM: &str = "rms_norm";
     pub const CHECK_INDEX: &str = "check_index";
     pub const GATHER: &str = "gather";
     pub const SCATTER_ADD: &str = "scatter_add";
@@ -64,12 +65,24 @@ pub enum Family {
     Indexed,
 }
 
+/// The kernels of networks' layers. People give these names to kernels of their own, which then take
+/// the entry.
+const LAYERS: [(&str, Family, &str); 7] = [
+    (RMS_NORM, Family::Rows, "Divides each row by its root mean square"),
+    ("layer_norm", Family::Rows, "Gives each row a mean of 0 and a variance of 1"),
+    ("rms_norm_matmul", Family::Rows, "Normalizes one row and multiplies it by a matrix"),
+    ("gated_ffn", Family::Rows, "The gate and what it gates, for one row"),
+    ("attention", Family::Rows, "Turns the scores of attention into weights"),
+    ("sample", Family::Rows, "Filters a row of logits, and draws a token"),
+    ("rope", Family::Elementwise, "Turns pairs of elements by their position's angles"),
+];
+
 /// Each operation's family and description.
 static OPERATIONS: LazyLock<BTreeMap<String, (Family, String)>> = LazyLock::new(|| {
     let named = [
         (ELEMENTWISE, Family::Elementwise, "Any elementwise region without an entry of its own"),
         ("cast", Family::Elementwise, "Converts each element to another type"),
-        (REDUCE, Family::Rows, "Any kernel with reductions but softmax"),
+        (REDUCE, Family::Rows, "Any other kernel with reductions"),
         ("softmax", Family::Rows, "Softmax: the maximum of a row, then its sum"),
         (CHECK_INDEX, Family::Rows, "Finds the first index that is out of range"),
         (MATMUL, Family::Matmul, "A batched matrix product, and the elementwise work after it"),
@@ -78,6 +91,7 @@ static OPERATIONS: LazyLock<BTreeMap<String, (Family, String)>> = LazyLock::new(
     ];
     let mut operations: BTreeMap<_, _> = named
         .into_iter()
+        .chain(LAYERS)
         .map(|(name, family, text)| (name.into(), (family, text.into())))
         .collect();
     let activations = Activation::ALL.map(|activation| Op::Activation(activation).to_string());
@@ -92,7 +106,7 @@ static OPERATIONS: LazyLock<BTreeMap<String, (Family, String)>> = LazyLock::new(
 pub static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
     Registry::new(OPERATIONS.iter().map(|(name, (family, description))| {
         let variants = variants(*family).into_iter().map(|(variant, mut own)| {
-            own.wgsl = format!("{name}.{variant}.wgsl");
+            own.wgsl = source_name(name, &variant);
             own.shared_memory = shared_memory(&own);
             (variant, own)
         });
@@ -104,6 +118,28 @@ pub static REGISTRY: LazyLock<Registry> = LazyLock::new(|| {
 /// The family of a built-in operation; `None` for any other name.
 pub fn family(operation: &str) -> Option<Family> {
     OPERATIONS.get(operation).map(|entry| entry.0)
+}
+
+/// Whether an entry of a registry describes generated kernels, rather than a user's own.
+pub fn is_built_in(name: &str, operation: &Operation) -> bool {
+    let mut variants = operation.variants.iter();
+    variants.any(|(variant, own)| is_generated(name, variant, &own.wgsl, &own.variant_metadata))
+}
+
+fn is_generated(
+    operation: &str,
+    variant: &str,
+    wgsl: &str,
+    metadata: &BTreeMap<String, Value>,
+) -> bool {
+    match LAYERS.iter().any(|layer| layer.0 == operation) {
+        true => wgsl == source_name(operation, variant) && metadata.contains_key(WIDTH),
+        false => family(operation).is_some(),
+    }
+}
+
+fn source_name(operation: &str, variant: &str) -> String {
+    format!("{operation}.{variant}.wgsl")
 }
 
 fn variants(family: Family) -> Vec<(String, Variant)> {
@@ -164,7 +200,8 @@ impl Resolved {
 
     /// Whether its generator makes do with fewer lanes where the device has no more.
     pub(super) fn has_flexible_workgroup(&self) -> bool {
-        family(&self.operation).is_some() && !self.is_tile()
+        is_generated(&self.operation, &self.variant, &self.wgsl, &self.variant_metadata)
+            && !self.is_tile()
     }
 
     fn is_tile(&self) -> bool {

@@ -10,7 +10,7 @@ mod thresholds;
 mod tuning;
 
 pub(crate) use builtin::names;
-pub use builtin::{Family, family};
+pub use builtin::{Family, family, is_built_in};
 pub use custom::{Arguments, CustomKernel, Declaration, Interface};
 pub use resolve::Resolved;
 pub use schema::{

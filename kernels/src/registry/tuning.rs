@@ -2,7 +2,7 @@
 
 use super::{
     BindingType, CustomKernel, Interface, Registry, RegistryError, Resolved, Thresholds, Variant,
-    builtin, family, reject,
+    builtin, reject,
 };
 use crate::Error;
 use crate::gpu::Capabilities;
@@ -29,7 +29,7 @@ impl Tuning {
 
     /// Until it is, all operations of a family run alike, and a launch's labels change nothing.
     pub fn is_customized(&self) -> bool {
-        self.registry.is_some()
+        self.registry.is_some() || self.thresholds.rms_norm != self.thresholds.softmax
     }
 
     /// Goes back to the built-in registry.
@@ -73,10 +73,11 @@ impl Tuning {
         addition.validate()?;
         let mut registry = self.registry().clone();
         for (name, operation) in &addition.operations {
-            let is_built_in = family(name).is_some();
-            if !is_built_in {
-                registry.operations.insert(name.clone(), operation.clone());
-                self.numbers.remove(name);
+            let is_built_in = builtin::is_built_in(name, operation);
+            if self.numbers.remove(name).is_some() || !is_built_in {
+                let fresh =
+                    if is_built_in { &builtin::REGISTRY.operations[name] } else { operation };
+                registry.operations.insert(name.clone(), fresh.clone());
             }
             let variants = &mut registry.operations.get_mut(name).expect("it is there").variants;
             for (variant, own) in &operation.variants {

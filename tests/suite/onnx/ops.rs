@@ -4,6 +4,7 @@ use super::Agreement::{self, Close, Exact};
 use super::{export, rows};
 use crate::harness::*;
 use fusegrad::export::Onnx;
+use fusegrad::{Attention, CrossEntropy, Padding, Reduction, Rope, Sampling};
 
 fn assert_takes_any_batch(
     name: &str,
@@ -128,6 +129,75 @@ fn reductions_and_products() -> Result<()> {
             cube.matmul(&cube.t()),
             x.matmul(&weights(&[6], x)),
             x.matmul(&x.t()),
+        ]
+    })
+}
+
+#[test]
+fn masks_padding_and_order() -> Result<()> {
+    assert_takes_any_batch("order", Exact, |x| {
+        let (cube, (values, indices)) = (x.reshape([-1, 2, 3]), x.sort(1, true));
+        let paddings = [0.0, 1.5].map(Padding::Constant).into_iter();
+        let paddings = paddings.chain([Padding::Reflect, Padding::Replicate, Padding::Circular]);
+        let mut outputs: Vec<Tensor> = paddings.map(|padding| x.pad([2, 1], padding)).collect();
+        outputs.extend([cube.tril(0), cube.triu(1), x.masked_fill(&x.gt(0), 9)]);
+        outputs.extend([indices.one_hot(6, F32), indices.padding_mask(5), values, indices]);
+        outputs.extend([x.round().argsort(1, false), x.topk(2, 1).0, x.bottomk(3, 1).1]);
+        outputs.extend([x.sample(Sampling::greedy()), Tensor::stack(x.unbind(1).unwrap(), 0)]);
+        outputs
+    })
+}
+
+#[test]
+fn layers() -> Result<()> {
+    assert_takes_any_batch("layers", Close, |x| {
+        let (square, long) = (weights(&[6, 6], x), x.matmul(&weights(&[6, 48], x)) * 0.25);
+        let (queries, keys) = (long.reshape([-1, 4, 3, 4]), long.reshape([-1, 2, 6, 4]).tanh());
+        let visible = x.gt(0).reshape([-1, 1, 1, 6]);
+        vec![
+            x.layer_norm(-1, 1e-5),
+            x.rms_norm(-1, 1e-5),
+            x.var(0, 1),
+            x.std_keepdim(1, 0),
+            x.cumsum(0),
+            long.slice(1, 1..).cumsum(1),
+            queries.rope(Rope::new().start(7)),
+            queries.rope(Rope::new().interleaved()),
+            queries.attention(&keys, &keys, Attention::new().causal()),
+            queries.attention(&keys, &keys, Attention::new().causal_from(3).mask(&visible)),
+            x.gated_ffn(&square, &square.t(), &square, Activation::Silu),
+            x.rms_norm_matmul(&weights(&[6], x), &square, 1e-5),
+        ]
+    })
+}
+
+#[test]
+fn attention_in_chunks() -> Result<()> {
+    let device = device();
+    device.override_thresholds(r#"{ "attention": { "chunkRows": 2, "chunkedUpTo": 2 } }"#)?;
+    let summary = export("chunks", (Onnx::new(), Close), rows(&device), |x| {
+        let x = x.reshape([-1, 1, 3, 2]);
+        vec![x.attention(&x, &x, Attention::new().causal())]
+    })?;
+    assert_eq!(summary.fixed_batch, None);
+    Ok(())
+}
+
+#[test]
+fn losses() -> Result<()> {
+    assert_takes_any_batch("losses", Close, |x| {
+        let (y, labels) = (x.flip(1).softmax(1), x.sample(Sampling::greedy()).cast(I32));
+        let options = CrossEntropy::new().ignore_index(-100).label_smoothing(0.1);
+        let holed = labels.eq(0).select(-100, &labels);
+        vec![
+            x.cross_entropy_with(&holed, options.class_weights(&weights(&[6], x).abs())),
+            x.cross_entropy(&y),
+            x.nll_loss(&labels),
+            x.mse_loss(&y, Reduction::Mean),
+            x.l1_loss(&y, Reduction::Sum),
+            x.huber_loss(&y, 1.0, Reduction::None),
+            x.kl_div(&y, Reduction::BatchMean),
+            x.binary_cross_entropy_with_logits(&y, Some(&weights(&[6], x)), Reduction::Mean),
         ]
     })
 }

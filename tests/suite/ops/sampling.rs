@@ -92,6 +92,31 @@ fn a_step_of_generation_keeps_its_plan_and_needs_no_check() -> Result<()> {
 }
 
 #[test]
+fn random_integers_are_uniform() {
+    let device = device();
+    let draws = read(&(Tensor::randint(-2, 3, [5000], I32, &device) + 2));
+    assert_frequencies(&draws, &[1.0; 5]);
+    // A range beyond the 24 bits of an f32 draw, whose lowest bits must vary too.
+    let wide = Tensor::randint(0, 3 << 30, [6000], U32, &device);
+    assert_frequencies(&read(&(&wide & 3)), &[1.0; 4]);
+    assert_frequencies(&read(&wide.lt(1u32 << 30)), &[2.0, 1.0]);
+    assert_frequencies(&read(&Tensor::randint(0, 256, [2000], U8, &device).lt(128)), &[1.0; 2]);
+    assert_error(Tensor::randint(2, 2, [1], I32, &device).check(), ErrorKind::Argument, &["2..2"]);
+    assert_error(Tensor::randint(0, 257, [1], U8, &device).check(), ErrorKind::DType, &["256"]);
+}
+
+#[test]
+fn a_random_permutation_puts_anything_first() {
+    let device = device();
+    let mut all = read(&Tensor::randperm(1000, &device));
+    assert!(!all.is_sorted());
+    all.sort_by(f64::total_cmp);
+    assert_eq!(all, (0..1000).map(f64::from).collect::<Vec<_>>());
+    let firsts: Vec<f64> = (0..300).map(|_| read(&Tensor::randperm(3, &device))[0]).collect();
+    assert_frequencies(&firsts, &[1.0; 3]);
+}
+
+#[test]
 fn options_that_make_no_sense_are_refused() {
     let (logits, new) = (noise(&[3], 0, &device()), Sampling::new);
     for (options, name) in [

@@ -1,8 +1,8 @@
 //! Dispatch goes through the registry and the thresholds.
 
 use super::*;
-use fusegrad::KernelReport;
 use fusegrad::registry::{Feature, Registry, Variant};
+use fusegrad::{Attention, KernelReport, Rope, Sampling};
 
 fn last_kernel(tensor: &Tensor) -> KernelReport {
     explain([tensor]).unwrap().kernels.pop().unwrap()
@@ -93,6 +93,42 @@ fn each_kernel_runs_as_its_operation() -> Result<()> {
 
 #[test]
 #[ignore = "needs a wgpu adapter"]
+fn each_layer_runs_as_its_operation() {
+    let device = gpu();
+    let (x, row) = (noise(&[8, 8], 0, &device), noise(&[8], 1, &device));
+    for (result, name) in [
+        (x.rms_norm(-1, 1e-6), "rms_norm/small"),
+        (x.layer_norm(-1, 1e-6), "layer_norm/small"),
+        (row.rms_norm_matmul(&row, &x, 1e-6), "rms_norm_matmul/small"),
+        (row.gated_ffn(&x, &x.t(), &x, Activation::Silu), "gated_ffn/small"),
+        (x.attention(&x, &x, Attention::new()), "attention/small"),
+        (x.sample(Sampling::new()), "sample/small"),
+        (x.rope(Rope::new()), "rope/scalar"),
+    ] {
+        assert!(names(&result).contains(&name.into()), "{name}: {:?}", names(&result));
+    }
+}
+
+#[test]
+#[ignore = "needs a wgpu adapter"]
+fn a_kernel_of_ones_own_takes_a_layers_name() -> Result<()> {
+    let device = gpu();
+    let (built_in, x) = (device.registry()?, noise(&[2, 8], 0, &device));
+    let own = Registry::from_json(&axpy_json(&[]))?.operations["axpy"].clone();
+    device.register(&Registry::new([("rms_norm", own)]), &[("axpy.wgsl", AXPY)])?;
+    let call = device.kernel("rms_norm").input("x", &x).output("y", [2, 8], F32);
+    let [y] = call.uniform("alpha", 2.0).uniform("count", 16).dispatch([1, 1, 1])?;
+    assert_values(&y, &read(&(&x * 2)));
+    assert_eq!(names(&x.rms_norm(-1, 1e-6)), ["reduce/small"]);
+    assert_eq!(device.registry()?.operations["rms_norm"].variants.len(), 1);
+
+    device.register(&built_in, &[])?;
+    assert_eq!(device.registry()?, built_in);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a wgpu adapter"]
 fn each_threshold_changes_a_choice() -> Result<()> {
     let device = gpu();
     let shared = &device;
@@ -111,6 +147,8 @@ fn each_threshold_changes_a_choice() -> Result<()> {
         rows(31),
         change(r#"{"matmul":{"tiledFromRows":31}}"#),
     );
+    let normed = |device: &Device| noise(&[2048, 255], 3, device).rms_norm(-1, 1e-6);
+    assert_changes(&device, ["small", "large"], normed, change(r#"{"rmsNorm":{"smallUpTo":254}}"#));
     let many_rows = |device: &Device| softmax([2048, 255], device);
     assert_changes(
         &device,

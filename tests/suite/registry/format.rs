@@ -102,7 +102,7 @@ fn a_type_name_has_a_size_or_is_an_error() {
 fn the_built_in_registry_is_complete_and_reads_back() -> Result<()> {
     let device = device();
     let registry = device.registry()?;
-    assert_eq!(registry.operations.len(), 2 * 31 + 8);
+    assert_eq!(registry.operations.len(), 2 * 31 + 15);
     for name in
         ["cast", "softmax", "hard_swish", "log_sigmoid_backward", "elu_with", "leaky_relu_backward"]
     {
@@ -120,6 +120,25 @@ fn the_built_in_registry_is_complete_and_reads_back() -> Result<()> {
 }
 
 #[test]
+fn stored_files_of_version_1_load() -> Result<()> {
+    let device = device();
+    device
+        .register_file(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/registry_v1.json"))?;
+    assert_eq!(device.registry()?.resolve("softmax", "small")?.workgroup, [128, 1, 1]);
+
+    let stored = json!({
+        "matmul": { "multiColumnFrom": 64, "tiledFromRows": 32 },
+        "softmax": { "smallUpTo": 256 },
+        "dispatch": { "twoDimensionalAbove": 65535 },
+        "tuner": { "workgroupLanes": 256, "sharedMemory": 16384 },
+    });
+    let mut expected = Thresholds::default();
+    expected.matmul.multi_column_from = 64;
+    assert_eq!(serde_json::from_value::<Thresholds>(stored).unwrap(), expected);
+    Ok(())
+}
+
+#[test]
 fn an_override_that_the_generator_cannot_follow_is_refused() -> Result<()> {
     let device = device();
     let before = device.registry()?;
@@ -131,6 +150,9 @@ fn an_override_that_the_generator_cannot_follow_is_refused() -> Result<()> {
     let workgroup = |operation, variant, lanes| {
         device.override_variant(operation, variant, |own| own.workgroup = lanes)
     };
+    let mut relu = before.operations["relu"].clone();
+    relu.base_uniforms.as_mut().unwrap().fields[0].name = "slope".into();
+    let with_own_uniforms = Registry::new([("relu", relu)]);
     let binding = Binding::new(9, "more", BindingType::Storage);
     for (result, field) in [
         (set("matmul", "tiled_64", "perLane", 3.into()), "tiled_64.variantMetadata.perLane"),
@@ -148,6 +170,7 @@ fn an_override_that_the_generator_cannot_follow_is_refused() -> Result<()> {
             device.override_variant("cast", "vec4", |own| own.bindings_override.push(binding)),
             "bindingsOverride",
         ),
+        (device.register(&with_own_uniforms, &[]), "baseUniforms"),
     ] {
         assert_error(result, ErrorKind::Argument, &[field]);
     }
@@ -173,6 +196,7 @@ fn thresholds_are_overridden_in_part_and_reset_on_one_device() -> Result<()> {
         (r#"{ "matmul": { "tiledFromRows": -1 } }"#, "matmul.tiledFromRows"),
         (r#"{ "matmul": 4 }"#, "matmul"),
         (r#"{ "conv": {} }"#, "conv"),
+        (r#"{ "rope": { "theta": 0 } }"#, "rope.theta"),
         (r#"{ "dispatch": { "twoDimensionalAbove": 0 } }"#, "dispatch.twoDimensionalAbove"),
         (r#"{ "tuner": { "workgroupLanes": 0 } }"#, "tuner.workgroupLanes"),
     ] {
