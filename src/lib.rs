@@ -94,6 +94,8 @@ mod docs {
     mod gradcheck {}
     #[doc = include_str!("../docs/nn.md")]
     mod nn {}
+    #[doc = include_str!("../docs/ops.md")]
+    mod ops {}
     #[doc = include_str!("../docs/pointwise.md")]
     mod pointwise {}
     #[doc = include_str!("../docs/quantization.md")]

@@ -4,6 +4,7 @@ use crate::error::bail;
 use crate::graph::Site;
 use crate::tensor::{op, shape};
 use crate::{Result, Tensor};
+use fusegrad_kernels::Shape;
 use std::borrow::Borrow;
 
 /// The gradient of a slice is as large as what it was cut from. Cutting no tensor into more than this
@@ -52,7 +53,7 @@ impl Tensor {
                 );
             }
             let mut parts = Vec::with_capacity(sizes.len());
-            self.cut(sizes, axis, &mut parts);
+            self.cut(sizes, shape::axis(axis, self.shape()?)?, &mut parts)?;
             Ok(parts)
         })
     }
@@ -81,16 +82,33 @@ impl Tensor {
         Ok(shape[shape::axis(axis, shape)?])
     }
 
-    fn cut(&self, sizes: &[usize], axis: isize, parts: &mut Vec<Self>) {
-        let mut start = 0;
+    fn cut(&self, sizes: &[usize], axis: usize, parts: &mut Vec<Self>) -> Result<()> {
+        let (length, mut start) = (self.shape()?[axis], 0);
         for group in sizes.chunks(sizes.len().div_ceil(MOST_CUTS).max(1)) {
-            let end = start + group.iter().sum::<usize>();
-            let part = self.slice(axis, start..end);
+            let size: usize = group.iter().sum();
+            let mut part = self.slice(axis as isize, start..start + size);
+            if size > 0 && length % size == 0 && start % size == 0 {
+                let place = [axis, start / size, length / size];
+                part = part.with_shortcut([self], place, |&place, _, g| {
+                    op("split", || among_zeros(g, place))
+                })?;
+            }
             match group {
                 [_] => parts.push(part),
-                _ => part.cut(group, axis, parts),
+                _ => part.cut(group, axis, parts)?,
             }
-            start = end;
+            start += size;
         }
+        Ok(())
     }
+}
+
+/// `part` as number `nth` of `count` along an axis, where the others are zeros. It is elementwise, so
+/// the gradients of all parts add up in one kernel, where each slice's would take two more.
+fn among_zeros(part: &Tensor, [axis, nth, count]: [usize; 3]) -> Result<Tensor> {
+    let mut shape = Shape::from_slice(part.shape()?);
+    let mut places = Shape::from_elem(1, shape.len() + 1 - axis);
+    (places[0], shape[axis]) = (count, count * shape[axis]);
+    let is_own = Tensor::positions(&places, part.device()?)?.eq(nth);
+    Ok(is_own.select(part.unsqueeze(axis as isize), 0).reshape(shape))
 }

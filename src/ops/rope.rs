@@ -103,11 +103,11 @@ impl Rope {
         let within_pair = if self.is_interleaved { -1 } else { -2 };
         x.widened(|x| {
             let x = x.reshape(paired);
-            let y = x.flip(within_pair).mul_add(sin, &x * cos);
+            let y = x.mul_add(cos, x.flip(within_pair) * sin);
             // Turning back reads through a view, where the gradient of a flip would be a copy.
             let y =
                 y.with_shortcut([&x, cos, sin], within_pair, |&within_pair, [_, cos, sin], g| {
-                    g * cos - g.flip(within_pair) * sin
+                    g.mul_add(cos, -(g.flip(within_pair) * sin))
                 })?;
             Ok(y.reshape(shape))
         })

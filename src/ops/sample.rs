@@ -2,7 +2,8 @@
 
 use crate::error::bail;
 use crate::tensor::op;
-use crate::{DType, Result, Tensor, no_grad};
+use crate::{DType, Device, Result, Tensor, no_grad};
+use std::f64::consts::LN_2;
 
 /// The options of [`Tensor::sample`]. They apply in the order temperature, top-k, top-p, and new
 /// values of them reuse the plan. Tokens that tie with the last one that a filter keeps stay too.
@@ -64,20 +65,21 @@ impl Sampling {
 
     /// Numbers in proportion to the tokens' probabilities.
     fn weights(self, logits: &Tensor, tokens: usize) -> Result<Tensor> {
+        let (device, logits) = (logits.device()?, logits.unsqueeze(-2));
         let gaps = logits.max_keepdim(-1) - logits;
         let sharpness = self.temperature.recip().clamp(f32::MIN_POSITIVE.into(), f32::MAX.into());
         let mut weights = (&gaps * -sharpness).exp();
         if let Some(k) = self.top_k.filter(|&k| k < tokens) {
             let count_below = |gap: &Tensor| gaps.lt(gap).cast(DType::F32).sum_keepdim(-1);
-            weights = gaps.gt(widest_gap(&gaps, |gap| count_below(gap).lt(k))?).select(0, weights);
+            weights = gaps.gt(widest_gap(device, |gap| count_below(gap).lt(k))?).select(0, weights);
         }
         if let Some(p) = self.top_p.filter(|&p| p < 1.0) {
             let wanted = weights.sum_keepdim(-1) * p;
             let is_short =
                 |gap: &Tensor| gaps.lt(gap).select(&weights, 0).sum_keepdim(-1).lt(&wanted);
-            weights = gaps.gt(widest_gap(&gaps, is_short)?).select(0, &weights);
+            weights = gaps.gt(widest_gap(device, is_short)?).select(0, &weights);
         }
-        Ok(weights)
+        Ok(weights.squeeze(-2))
     }
 }
 
@@ -111,18 +113,27 @@ impl Tensor {
     }
 }
 
-/// For each row, the largest f32 in 2⁻⁶⁴..2⁶⁴ at which `is_short` holds, found bit by bit. Where that
-/// says that the tokens nearer to the peak are too few, it is the gap of the last token to keep.
+/// For each row, the largest f32 in 2⁻⁶⁴..2⁶⁴ at which `is_short` holds. Where that says that the
+/// tokens nearer to the peak are too few, it is the gap of the last token to keep.
 ///
-/// These thirty passes over a row share a kernel, where sorting it would take a hundred.
-fn widest_gap(gaps: &Tensor, is_short: impl Fn(&Tensor) -> Tensor) -> Result<Tensor> {
-    let mut power = Tensor::full([], 2f64.powi(-64), DType::F32, gaps.device()?);
-    let better = |candidate: Tensor, best: &Tensor| is_short(&candidate).select(&candidate, best);
-    for bit in (0..7).rev() {
-        power = better(&power * 2f64.powi(1 << bit), &power);
+/// Each round tries all values of four more bits, along the axis before the tokens'. That is sixteen
+/// kernels, where sorting a vocabulary takes over a hundred.
+fn widest_gap(device: &Device, is_short: impl Fn(&Tensor) -> Tensor) -> Result<Tensor> {
+    let best = |candidates: Tensor, so_far: &Tensor| {
+        is_short(&candidates).select(&candidates, so_far).max_keepdim(-2)
+    };
+    let digits = |bits: i32| Tensor::positions(&[1 << bits, 1], device).map(|n| n.cast(DType::F32));
+    let powers = |bits| digits(bits).map(|digits| (digits * LN_2).exp().round());
+
+    let least = Tensor::full([], 2f64.powi(-64), DType::F32, device);
+    let coarse = best((0..4).fold(powers(3)?, |power, _| power.square()) * &least, &least);
+    let power = best(powers(4)? * &coarse, &coarse);
+    let (mut gap, mut found) = (power.clone(), 0);
+    for bits in [4, 4, 4, 4, 4, 3] {
+        found += bits;
+        gap = best((digits(bits)? * 2f64.powi(-found)).mul_add(&power, &gap), &gap);
     }
-    let bits = 1..f32::MANTISSA_DIGITS as i32;
-    Ok(bits.fold(power.clone(), |gap, bit| better(power.mul_add(2f64.powi(-bit), &gap), &gap)))
+    Ok(gap)
 }
 
 /// Exponential draws. An unlikely token wins by a draw near 0, where the 24 bits of one uniform draw

@@ -133,11 +133,15 @@ impl Entries {
     }
 
     /// The tags of each row's first `count` entries, each found as the first after the one before.
-    /// The passes over a row share kernels.
     fn pick(&self, count: usize) -> Result<Tensor> {
-        let (last_key, mut picked) = (self.last_key()?, Vec::<Self>::new());
-        for _ in 0..count {
-            let is_left = picked.last().map(|previous| previous.precedes(self));
+        /// A GPU's code for a long row grows with the square of a kernel's passes.
+        const PICKS_PER_KERNEL: usize = 5;
+
+        let (last_key, places) =
+            (self.last_key()?, Tensor::positions(&[count], self.keys.device()?)?);
+        let (mut picked, mut previous) = (places.zeros_like(), None::<Self>);
+        for place in 0..count {
+            let is_left = previous.map(|previous| previous.precedes(self));
             let keys = match &is_left {
                 Some(is_left) => is_left.select(&self.keys, &last_key),
                 None => self.keys.clone(),
@@ -145,8 +149,12 @@ impl Entries {
             let key = if self.descending { keys.max_keepdim(1) } else { keys.min_keepdim(1) };
             let has_key = is_left.into_iter().fold(self.keys.eq(&key), |a, b| a & b);
             let tag = has_key.select(&self.tags, u32::MAX).min_keepdim(1);
-            picked.push(Self { keys: key, tags: tag, descending: self.descending });
+            picked = places.eq(place).select(&tag, picked);
+            // Reading the tag back from the result ends the kernel.
+            let is_cut = (place + 1) % PICKS_PER_KERNEL == 0;
+            let tag = if is_cut { picked.slice(1, place..=place) } else { tag };
+            previous = Some(Self { keys: key, tags: tag, descending: self.descending });
         }
-        Ok(Tensor::concat(picked.iter().map(|entry| &entry.tags), 1))
+        Ok(picked)
     }
 }

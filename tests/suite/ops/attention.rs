@@ -134,12 +134,14 @@ fn memory_is_linear_in_the_length() -> Result<()> {
     };
     let inference: Step = |y, _| eval([y.detach().sum(..)]);
     let (new, streamed) = (Attention::new, 64);
-    for (options, keys, step) in [
+    let cases = [
         (new(), 2048, together),
         (new().causal().dropout(0.1), 2048, one_by_one),
         (new().causal(), streamed, together),
         (new(), streamed, inference),
-    ] {
+    ];
+    // A software adapter takes many seconds over each.
+    for (options, keys, step) in cases.into_iter().take(if is_wgpu() { 1 } else { usize::MAX }) {
         let peaks = [128, 256, 512].map(|length| {
             let device = device();
             let json =
@@ -149,7 +151,6 @@ fn memory_is_linear_in_the_length() -> Result<()> {
             step(&q.attention(k, v, options.clone()), all).unwrap();
             device.stats().peak_bytes as f64
         });
-        println!("{peaks:?}");
         assert!(peaks[2] < 4.4 * peaks[0] && peaks[2] < 2.2 * peaks[1], "{peaks:?}: {options:?}");
     }
     Ok(())

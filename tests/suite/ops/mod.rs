@@ -28,8 +28,10 @@ fn compare<const N: usize>(
     inputs: [&str; N],
     f: &dyn Fn([&Tensor; N]) -> Tensor,
 ) {
-    let runs = [(F32, FusionLevel::Off), (F32, FusionLevel::Full), (BF16, FusionLevel::Full)];
-    for (dtype, level) in runs {
+    let usual = (F32, FusionLevel::Full);
+    let runs = [usual, (F32, FusionLevel::Off), (BF16, FusionLevel::Full)];
+    // Compiling WGSL is slow, and the other two check the composition rather than the device.
+    for (dtype, level) in runs.into_iter().filter(|&run| !is_wgpu() || run == usual) {
         let (device, what) = (device_at(level), format!("{name} in {dtype} at level {level}"));
         device.override_thresholds(thresholds).unwrap();
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/ops.safetensors");
@@ -57,7 +59,7 @@ fn compare<const N: usize>(
             gradient.iter().for_each(|gradient| assert_like(gradient, &key));
         }
         // It replays on the CPU, whatever the device.
-        if (dtype, level) == (F32, FusionLevel::Full) && device_name() == "cpu" {
+        if (dtype, level) == usual && device_name() == "cpu" {
             let check = GradCheck::new().second_order().forward_mode().fast();
             assert_gradcheck!(check, f, operands.each_ref());
         }

@@ -87,7 +87,10 @@ fn a_step_of_generation_keeps_its_plan_and_needs_no_check() -> Result<()> {
     };
     assert_one_plan(&device, step);
     let plan = explain([step(0)])?;
-    assert!(plan.kernels.len() <= 4 && !plan.to_string().contains("check_index"), "{plan}");
+    assert!(
+        plan.kernels.len() <= 2 * 16 + 4 && !plan.to_string().contains("check_index"),
+        "{plan}"
+    );
     Ok(())
 }
 

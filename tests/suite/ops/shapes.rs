@@ -38,21 +38,26 @@ fn stacking_and_splitting_match_pytorch() -> Result<()> {
     Ok(())
 }
 
-/// The bytes that the kernels of `tensor` read and write.
-fn traffic(tensor: &Tensor) -> usize {
-    let kernels = explain([tensor]).unwrap().kernels;
-    kernels.iter().map(|kernel| kernel.bytes_read + kernel.bytes_written).sum()
+#[test]
+fn the_gradients_of_equal_parts_are_joined_in_one_kernel() -> Result<()> {
+    let x = noise(&[2, 6], 0, &device()).requires_grad();
+    let [a, b, c] = &x.chunk(3, 1)?[..] else { panic!("expected three parts") };
+    let joined = gradient(&(a * b + c), &x);
+    assert_eq!(kernels(&[&joined]), 1);
+    assert_values(&joined, &read(&Tensor::concat([b, a, &c.ones_like()], 1)));
+    Ok(())
 }
 
 #[test]
-fn work_is_not_quadratic() {
-    let device = device();
-    let [short, long] = [16, 256].map(|length| {
-        let x = noise(&[length, 8], 0, &device).requires_grad();
-        let steps = x.unbind(0).unwrap();
-        traffic(&gradient(&Tensor::stack(steps.iter().map(Tensor::square), 0), &x))
-    });
-    assert!(long < 16 * 3 * short, "{short} and {long}");
+fn the_gradient_of_many_parts_is_not_quadratic() -> Result<()> {
+    let x = noise(&[250, 8], 0, &device()).requires_grad();
+    let joined = gradient(&Tensor::stack(x.unbind(0)?.iter().map(Tensor::square), 0), &x);
+    let kernels = explain([&joined])?.kernels;
+    let written: usize = kernels.iter().map(|kernel| kernel.bytes_written).sum();
+    // A tensor of this size for each part would be 250.
+    assert!(written < 50 * x.numel()? * 4, "{written}");
+    assert_values(&joined, &read(&(&x * 2)));
+    Ok(())
 }
 
 #[test]
