@@ -3,7 +3,7 @@
 use super::visit::Part;
 use super::{Mode, Module, Visit, Visitor};
 use crate::quant::{Grid, Lsq, Observer, Pact, Quantizer, Scheme};
-use crate::{DType, Device, Param, Rope, Sampling, Tensor, Window, bf16, f16};
+use crate::{DType, Device, Padding, Param, Reduction, Rope, Sampling, Tensor, Window, bf16, f16};
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::fmt::Display;
 use std::marker::PhantomData;
@@ -45,7 +45,7 @@ macro_rules! stateless {
 }
 stateless!(u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, f16, bf16, f32, f64);
 stateless!((), bool, char, str, String, PathBuf, Range<usize>, RangeInclusive<usize>);
-stateless!(DType, Device, Rope, Sampling, Tensor, fn(&Tensor) -> Tensor);
+stateless!(DType, Device, Padding, Reduction, Rope, Sampling, Tensor, fn(&Tensor) -> Tensor);
 
 impl<const N: usize> Visit for Window<N> {
     fn visit(&self, _: &mut Visitor<'_>) {}

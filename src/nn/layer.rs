@@ -54,7 +54,9 @@ built_in! {
 }
 
 impl Visit for Activation {
-    fn visit(&self, _: &mut Visitor<'_>) {}
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        visitor.module("Activation");
+    }
 }
 
 impl Module for Activation {}

@@ -9,6 +9,15 @@ use std::fmt::{Display, Write};
 ///
 /// `#[derive(Module)]` implements it. There is no default for unknown types, so a field that holds
 /// parameters cannot be overlooked.
+///
+/// ```compile_fail,E0277
+/// use fusegrad::prelude::*;
+///
+/// struct Block(Param);
+///
+/// #[derive(Module)]
+/// struct Model(Vec<Block>);
+/// ```
 #[diagnostic::on_unimplemented(
     message = "it is not known whether `{Self}` holds parameters",
     label = "this cannot be a module's field",
