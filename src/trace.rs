@@ -71,6 +71,7 @@ pub enum Role {
 }
 
 /// A convolution or a pooling as a whole. Its nodes are views and arithmetic like any others.
+#[cfg_attr(not(feature = "onnx"), expect(dead_code, reason = "only the export reads it"))]
 #[derive(Clone)]
 pub struct Windowed {
     pub op: WindowOp,
@@ -84,6 +85,7 @@ pub struct Windowed {
 }
 
 #[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "onnx"), expect(dead_code, reason = "only the export reads it"))]
 pub enum WindowOp {
     Convolution { groups: usize },
     MaxPool,

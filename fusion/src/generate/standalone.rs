@@ -3,7 +3,7 @@
 use super::operand;
 use crate::Kind;
 use crate::work::{Arg, Work};
-use fusegrad_kernels::ir::{Builder, Program};
+use fusegrad_kernels::ir::{Builder, Instr, Program};
 use fusegrad_kernels::{DType, IndexedAxis, Kernel, Launch, Layout, Operand, collapse};
 
 pub fn launches(work: &Work, number: usize) -> Vec<Launch> {
@@ -18,7 +18,10 @@ pub fn launches(work: &Work, number: usize) -> Vec<Launch> {
             vec![launch(Kernel::Gather(axis), inputs, output)]
         }
         Kind::ScatterAdd(axis) => {
-            let base = copy(inputs.remove(0), output.clone());
+            let base = match &task.args[0] {
+                Arg::Tensor(_) => copy(inputs.remove(0), output.clone()),
+                number => fill(number, output.clone()),
+            };
             let axis = index_along(&mut output, axis, &inputs[0].layout.shape);
             inputs.reverse();
             vec![base, launch(Kernel::ScatterAdd(axis), inputs, output)]
@@ -30,7 +33,7 @@ pub fn launches(work: &Work, number: usize) -> Vec<Launch> {
             });
             let has_gaps =
                 inputs.iter().map(|part| part.layout.count()).sum::<usize>() < task.count();
-            let zeros = has_gaps.then(|| map(zeros(task.dtype), Vec::new(), output));
+            let zeros = has_gaps.then(|| fill(&Arg::Const(task.dtype.ty(), 0), output));
             let is_sum = matches!(task.args.last(), Some(Arg::Const(..)));
             let program = if is_sum { plus_zero(task.dtype) } else { Builder::copy(task.dtype) };
             let place = |(part, target)| map(program.clone(), vec![part], target);
@@ -75,10 +78,15 @@ fn map(program: Program, mut inputs: Vec<Operand>, mut output: Operand) -> Launc
     launch(Kernel::Map(program), inputs, output)
 }
 
-fn zeros(dtype: DType) -> Program {
+fn fill(number: &Arg, target: Operand) -> Launch {
     let builder = Builder::default();
-    builder.store(builder.bits(dtype.ty(), 0), dtype);
-    builder.finish()
+    let (value, scalars) = match *number {
+        Arg::Scalar(ty, scalar) => (builder.push(Instr::Scalar(0), ty), vec![scalar]),
+        Arg::Const(ty, bits) => (builder.bits(ty, bits), Vec::new()),
+        _ => unreachable!("it is a number"),
+    };
+    builder.store(value, target.dtype);
+    Launch { scalars, ..map(builder.finish(), Vec::new(), target) }
 }
 
 fn plus_zero(dtype: DType) -> Program {

@@ -7,7 +7,6 @@ mod parts;
 
 use crate::work::{Arg, Task, Use, Work};
 use crate::{FusionLevel, Graph, Input, Kind, Node, View};
-use fusegrad_kernels::ir::Ty;
 use fusegrad_kernels::{DType, Layout, Limits, Op, Shape};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
@@ -91,6 +90,11 @@ impl Simplifier<'_> {
             }
             Kind::Reduce(..) => return self.reduce(node, tensors.remove(0), origin),
             Kind::ScatterAdd(_) if tensors.len() == 1 => return tensors.remove(0),
+            Kind::ScatterAdd(_) => {
+                let base =
+                    self.number(&tensors[0]).unwrap_or_else(|| Arg::Tensor(tensors[0].clone()));
+                [base].into_iter().chain(tensors.into_iter().skip(1).map(Arg::Tensor)).collect()
+            }
             Kind::Matmul => return self.product(node, &tensors, origin),
             Kind::Concat(_) | Kind::Unslice { .. } => return self.assemble(node, origin),
             _ => tensors.into_iter().map(Arg::Tensor).collect(),
@@ -139,17 +143,20 @@ impl Simplifier<'_> {
         }
     }
 
-    /// A tensor filled with one number is that number.
     fn elementwise_arg(&mut self, used: Use) -> Arg {
+        self.number(&used).unwrap_or_else(|| Arg::Tensor(self.under_view(used)))
+    }
+
+    /// A tensor filled with one number is that number.
+    fn number(&self, used: &Use) -> Option<Arg> {
         let task = &self.tasks[used.task];
-        let is_exact = |ty: &Ty| ty.dtype() == task.dtype;
         match (task.kind, &task.args[..]) {
             (Kind::Map(Op::Cast), [number @ (Arg::Scalar(ty, _) | Arg::Const(ty, _))])
-                if is_exact(ty) && self.level != FusionLevel::Off =>
+                if ty.dtype() == task.dtype && self.level != FusionLevel::Off =>
             {
-                number.clone()
+                Some(number.clone())
             }
-            _ => Arg::Tensor(self.under_view(used)),
+            _ => None,
         }
     }
 

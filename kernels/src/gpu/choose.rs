@@ -248,6 +248,8 @@ impl<'a> Chooser<'a> {
             128 if !self.has_cores_for(product) && fills(64, BUSY_GROUPS) => {
                 fills(128, BUSY_GROUPS.min((2 * BUSY_GROUPS).div_ceil((k / SHORTEST_SPLIT).max(1))))
             }
+            // Slices read far more, which only an idle GPU makes up for.
+            64 if k <= SHORTEST_SPLIT => fills(64, BUSY_GROUPS * 3 / 4),
             _ => fills(side, BUSY_GROUPS),
         };
         let mut preferred = Vec::new();

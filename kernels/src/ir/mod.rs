@@ -34,6 +34,11 @@ impl Ty {
         matches!(self, Self::F32 | Self::F64)
     }
 
+    /// Whether it takes 64 bits rather than 32.
+    pub const fn is_wide(self) -> bool {
+        matches!(self, Self::F64 | Self::I64)
+    }
+
     /// The storage type that holds this type without loss.
     pub const fn dtype(self) -> DType {
         match self {

@@ -147,7 +147,7 @@ fn is_arithmetic(instr: Instr) -> bool {
 }
 
 fn unsigned(ty: Ty) -> &'static str {
-    if ty.dtype().size() == 8 { "u64" } else { "u32" }
+    if ty.is_wide() { "u64" } else { "u32" }
 }
 
 fn sign_bit(ty: Ty) -> &'static str {

@@ -8,7 +8,7 @@ mod scratch;
 mod stage;
 
 use super::CpuPath;
-use crate::ir::{Fold, Program, Ty};
+use crate::ir::{Fold, Program};
 use interpreter::Interpreter;
 
 /// How many bytes past an input's last element a routine may read, and ignore.
@@ -65,13 +65,6 @@ enum Engine {
     Interpreter(Box<Interpreter>),
     #[cfg(target_arch = "x86_64")]
     MachineCode(jit::MachineCode),
-}
-
-impl Ty {
-    /// Whether a lane of it takes 64 bits rather than 32.
-    fn is_wide(self) -> bool {
-        matches!(self, Self::F64 | Self::I64)
-    }
 }
 
 impl Routine {

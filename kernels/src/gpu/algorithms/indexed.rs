@@ -10,6 +10,9 @@ use crate::{DType, IndexedAxis, Kernel, Launch, Layout, Operand, Place, narrow};
 /// The indices that one dispatch of a scatter goes through.
 const SCATTER_RUN: usize = 4096;
 
+/// So many are loaded together, and mostly passed over together.
+const SCATTER_BATCH: usize = 8;
+
 /// A check is a reduction that finds the first bad position, and then the index there.
 pub fn check(
     launch: &Launch,
@@ -124,23 +127,30 @@ pub fn scatter_add(
                 });
             };
             let line_start = at.clone();
-            s.repeat(
-                s.parameter(start),
-                s.parameter(length.min(start + SCATTER_RUN)),
-                1.0,
-                |position| {
-                    at[axis.axis] = position;
+            let end = s.parameter(length.min(start + SCATTER_RUN));
+            s.repeat(s.parameter(start), end, s.constant(SCATTER_BATCH), |first| {
+                let batch = (0..SCATTER_BATCH).map(|nth| {
+                    let position = first + s.constant(nth);
+                    at[axis.axis] = position.at_most(end - 1.0);
                     let index = s.read(indices, &at, 1)[0];
-                    s.when((index & mask).eq(bucket), || {
-                        s.when(index.ne(target.get()), || {
-                            flush(&line_start);
-                            target.set(index);
-                            total.set(zero);
+                    (at.clone(), index, (index & mask).eq(bucket) & position.lt(end))
+                });
+                let batch: Vec<_> = batch.collect();
+                let has_any = batch.iter().map(|entry| entry.2).reduce(|any, next| any | next);
+                s.when(has_any.expect("a batch is not empty"), || {
+                    for (at, index, is_ours) in batch {
+                        s.when(is_ours, || {
+                            let term = s.read(addend, &at, 1)[0];
+                            s.when(index.ne(target.get()), || {
+                                flush(&line_start);
+                                target.set(index);
+                                total.set(zero);
+                            });
+                            total.set(total.get() + term);
                         });
-                        total.set(total.get() + s.read(addend, &at, 1)[0]);
-                    });
-                },
-            );
+                    }
+                });
+            });
             flush(&line_start);
         });
         sequence

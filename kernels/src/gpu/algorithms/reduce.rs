@@ -5,12 +5,17 @@
 //! in scratch, and the later ones fold those again. No order depends on timing.
 
 use crate::gpu::Sequence;
-use crate::gpu::choose::{Chooser, Rows, Teams};
+use crate::gpu::choose::{BUSY_LANES, Chooser, Rows, Teams};
 use crate::gpu::shader::{Lanes, Memory, ShaderBuilder, Variable, is_vectorizable};
 use crate::ir::{Fold, Link, Stage, Ty, Val, Value};
 use crate::{DType, Launch, Operand, Place};
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
+
+/// A loop over a row has the loads of so many rounds in flight, if its program has no more than so many
+/// instructions. Few rows leave too few lanes to hide their latency.
+const ROUNDS_AT_ONCE: usize = 4;
+const LONGEST_UNROLLED: usize = 48;
 
 /// How a launch, with its reduced axes last, is spread over lanes.
 struct Geometry {
@@ -57,9 +62,8 @@ pub fn reduce(launch: &Launch, chooser: &Chooser<'_>, sequence: &mut Sequence) {
         |output| launch.outputs[output].varies(kept),
         units <= teams.size,
     );
-    let folded =
-        stages.iter().flat_map(folds).map(|(_, value, _)| program.ty(value).dtype().size());
-    let dtype = if folded.clone().any(|size| size == 8) { DType::I64 } else { DType::U32 };
+    let folded = stages.iter().flat_map(folds).map(|(_, value, _)| program.ty(value));
+    let dtype = if folded.clone().any(Ty::is_wide) { DType::I64 } else { DType::U32 };
     let partials = (teams.splits > 1)
         .then(|| sequence.add_scratch(&[folded.count(), rows, teams.splits], dtype));
     let subgroup = chooser.capabilities.subgroup as usize;
@@ -187,7 +191,7 @@ impl<'s> Team<'s> {
 
     /// Runs a stage on this lane's share of the row, and gives its share of each fold.
     fn run_elements(&mut self, stage: &Stage) -> Vec<Val<'s>> {
-        let (s, Geometry { launch, kept, width, units, teams, .. }) = (self.s, self.geometry);
+        let (s, Geometry { launch, kept, rows, width, units, teams, .. }) = (self.s, self.geometry);
         let index_of = |row_index: &[Val<'s>], unit: Val<'s>| {
             [row_index, &s.unravel(unit * s.constant(*width), &launch.shape()[*kept..])].concat()
         };
@@ -218,10 +222,30 @@ impl<'s> Team<'s> {
         } else {
             s.parameter(teams.size * teams.splits)
         };
-        s.repeat(self.split * s.constant(teams.size) + self.member, end, step, |unit| {
-            let outputs = self.apply(stage, &index_of(&self.row_index, unit), *width, self.has_row);
-            for ((fold, _, output), total) in folds(stage).zip(&totals) {
-                total.set(total.get().fold(fold, fold_lanes(fold, &outputs[output])));
+        let lanes = teams.size * teams.splits;
+        let is_unrolled = stage.program.instrs.len() * width <= LONGEST_UNROLLED
+            && *units >= ROUNDS_AT_ONCE * lanes
+            && rows * lanes < BUSY_LANES;
+        let rounds = if is_unrolled { ROUNDS_AT_ONCE } else { 1 };
+        let start = self.split * s.constant(teams.size) + self.member;
+        s.repeat(start, end, step * s.constant(rounds), |first| {
+            let read = |round: usize| {
+                let unit = first + step * s.constant(round);
+                let has_unit = (round > 0).then(|| unit.lt(end));
+                let index = index_of(
+                    &self.row_index,
+                    has_unit.map_or(first, |has| has.select(unit, first)),
+                );
+                (self.inputs(stage, &index, *width), index, has_unit)
+            };
+            for (inputs, index, has_unit) in (0..rounds).map(read).collect::<Vec<_>>() {
+                let stores = has_unit.map_or(self.has_row, |has_unit| has_unit & self.has_row);
+                let outputs = self.compute(stage, &inputs, &index, *width, stores);
+                for ((fold, _, output), total) in folds(stage).zip(&totals) {
+                    let so_far = total.get();
+                    let next = so_far.fold(fold, fold_lanes(fold, &outputs[output]));
+                    total.set(has_unit.map_or(next, |has_unit| has_unit.select(next, so_far)));
+                }
             }
         });
         totals.iter().map(|total| total.get()).collect()
@@ -261,6 +285,10 @@ impl<'s> Team<'s> {
         width: usize,
         stores: Val<'s>,
     ) -> Vec<Lanes<'s>> {
+        self.compute(stage, &self.inputs(stage, index, width), index, width, stores)
+    }
+
+    fn inputs(&self, stage: &Stage, index: &[Val<'s>], width: usize) -> Vec<Lanes<'s>> {
         let (s, launch) = (self.s, &self.geometry.launch);
         let inputs = stage.inputs.iter().map(|link| match link {
             Link::Operand(input) => {
@@ -270,7 +298,19 @@ impl<'s> Team<'s> {
             Link::Elements(value) => self.known[value].clone(),
             Link::Row(value) | Link::Fold(_, value) => smallvec![self.known[value][0]; width],
         });
-        let outputs = s.apply(&stage.program, &inputs.collect::<Vec<_>>(), &launch.scalars, width);
+        inputs.collect()
+    }
+
+    fn compute(
+        &mut self,
+        stage: &Stage,
+        inputs: &[Lanes<'s>],
+        index: &[Val<'s>],
+        width: usize,
+        stores: Val<'s>,
+    ) -> Vec<Lanes<'s>> {
+        let (s, launch) = (self.s, &self.geometry.launch);
+        let outputs = s.apply(&stage.program, inputs, &launch.scalars, width);
         for (link, values) in stage.outputs.iter().zip(&outputs) {
             match *link {
                 Link::Operand(output) => {
@@ -291,7 +331,7 @@ impl<'s> Team<'s> {
             (self.s, self.geometry, total.ty());
         let spacing = if *along_row { 1 } else { teams.workgroup / teams.size };
         for mask in (0..teams.size.ilog2()).map(|level| spacing << level) {
-            let other = if mask < *subgroup && ty.dtype().size() == 4 {
+            let other = if mask < *subgroup && !ty.is_wide() {
                 s.shuffle(total, mask as u32)
             } else {
                 let exchange =
@@ -310,9 +350,9 @@ impl<'s> Team<'s> {
 
 /// A value's bits as an integer of type `word`, so that folds of all types share one buffer.
 fn pack(value: Val<'_>, word: Ty) -> Val<'_> {
-    value.bitcast(if value.ty().dtype().size() == 8 { Ty::I64 } else { Ty::U32 }).convert(word)
+    value.bitcast(if value.ty().is_wide() { Ty::I64 } else { Ty::U32 }).convert(word)
 }
 
 fn unpack(word: Val<'_>, ty: Ty) -> Val<'_> {
-    word.convert(if ty.dtype().size() == 8 { Ty::I64 } else { Ty::U32 }).bitcast(ty)
+    word.convert(if ty.is_wide() { Ty::I64 } else { Ty::U32 }).bitcast(ty)
 }

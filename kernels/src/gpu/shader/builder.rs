@@ -112,7 +112,7 @@ impl ShaderBuilder {
         let known = self.words.borrow().iter().position(|&word| word == Word::Low(number));
         let first = known.map(|first| first as u32).unwrap_or_else(|| {
             let first = self.add_word(Word::Low(number));
-            if ty.dtype().size() == 8 {
+            if ty.is_wide() {
                 self.add_word(Word::High(number));
             }
             first
