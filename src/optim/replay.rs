@@ -18,7 +18,7 @@ pub enum Attempt {
 pub struct Lesson {
     device: Option<Device>,
     /// For each member that is not frozen, its position and where its numbers start among the step's.
-    first_numbers: SmallVec<[(usize, usize); 32]>,
+    first_numbers: Vec<(usize, usize)>,
 }
 
 impl Lesson {
@@ -51,6 +51,7 @@ impl<R: Rule> Stepper<R> {
             .hash(&mut words);
 
         let (mut slots, mut lesson) = (SmallVec::<[&Param; 32]>::new(), Lesson::default());
+        lesson.first_numbers.reserve(self.members.len());
         let (factor, mut last) = (self.factor()?, None);
         for (position, member) in self.trained() {
             let step = self.step_of(member, factor);

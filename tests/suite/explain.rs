@@ -72,7 +72,7 @@ fn it_runs_nothing_and_foretells_what_runs() {
 #[test]
 fn it_gives_graphviz_and_source() -> Result<()> {
     let x = noise(&[8, 8], 0, &device());
-    let plan = explain([x.round().matmul(&x).sqrt()])?;
+    let plan = explain([x.tanh().matmul(&x).sqrt()])?;
     assert_eq!(plan.kernels[1].sources, [0]);
     let dot = plan.graphviz();
     assert!(dot.starts_with("digraph") && dot.trim_end().ends_with('}'), "{dot}");

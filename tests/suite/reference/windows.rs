@@ -7,9 +7,9 @@ impl Array {
     /// For each place in a window, that element of every window.
     fn shifted<const N: usize>(&self, size: &[usize], window: Window<N>, filler: f64) -> Vec<Self> {
         let mut parts = vec![self.clone()];
-        for n in 0..N {
+        for (n, size) in size.iter().enumerate() {
             let axis = n + 2;
-            let reach = (size[n] - 1) * window.dilation[n];
+            let reach = (size - 1) * window.dilation[n];
             let shift = |x: &Self| {
                 let mut shape = x.shape.clone();
                 shape[axis] = window.padding[n];

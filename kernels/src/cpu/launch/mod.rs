@@ -37,7 +37,7 @@ impl Address {
 pub enum Prepared {
     Map(map::Map),
     Reduce(reduce::Reduce),
-    Product(product::Product),
+    Product(Box<product::Product>),
     Indexed(Launch),
 }
 
@@ -49,7 +49,7 @@ impl Prepared {
                 Self::Reduce(reduce::Reduce::new(launch, program, compiler, threads))
             }
             Kernel::Matmul { factors, epilogue } => {
-                Self::Product(product::Product::new(launch, factors, epilogue, compiler))
+                Self::Product(Box::new(product::Product::new(launch, factors, epilogue, compiler)))
             }
             _ => Self::Indexed(launch.clone()),
         }
