@@ -6,10 +6,11 @@ import json
 import math
 import platform
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, replace
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -25,18 +26,24 @@ MODELS = {  # name: (batch, widths)
     "gpt_tiny": (16, (256, 128, 512)),
 }
 KINDS = ("fake_quant", "act_chain", "softmax", "copy", "matmul", *MODELS, "gradcheck")
+# The wide set repeats these, which we then run on the CPU's interpreter.
+INTERPRETED = ("fake_quant", "act_chain", "softmax", "mlp", "cnn", "gpt_tiny")
 LR, BETA1, BETA2, EPS, DECAY = 1e-3, 0.9, 0.999, 1e-8, 0.01
 IMAGE, HEADS, BLOCKS = 28, 4, 2
 
 
 @dataclass(frozen=True)
 class Workload:
-    """One benchmark. `shape` is the input's shape, or a model's batch shape."""
+    """One benchmark. `shape` is the input's shape, or a model's batch shape.
+
+    A wide case is a kind of its own, which has a `scale` and knows its shapes.
+    """
 
     name: str
     kind: str
     shape: tuple[int, ...]
     widths: tuple[int, ...] = ()
+    scale: float = 1.0
 
     def arrays(self) -> list[np.ndarray]:
         """Two operands; for a model the batch, the labels and then the parameters."""
@@ -78,6 +85,12 @@ def _ints(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.split(",")))
 
 
+def _positive(text: str) -> float:
+    if not 0 < (number := float(text)) < math.inf:
+        raise argparse.ArgumentTypeError("expected a number above 0")
+    return number
+
+
 def workload_parser(description: str) -> argparse.ArgumentParser:
     """The flags that select and size the workloads."""
     parser = argparse.ArgumentParser(description=description)
@@ -89,6 +102,18 @@ def workload_parser(description: str) -> argparse.ArgumentParser:
     parser.add_argument("--seq", type=int, help="gpt_tiny sequence length")
     parser.add_argument(
         "--widths", type=_ints, help="MLP layers; cnn IN,C1,C2,CLASSES; gpt_tiny VOCAB,D,HIDDEN"
+    )
+    parser.add_argument(
+        "--wide",
+        nargs="*",
+        metavar="WORD",
+        help="the wide set instead, or its cases whose names contain one of these words",
+    )
+    parser.add_argument(
+        "--scale", nargs="+", type=_positive, default=[1.0], help="factors of the wide cases' work"
+    )
+    parser.add_argument(
+        "--seconds", type=_positive, default=1.5, help="what a measurement's five blocks share"
     )
     return parser
 
@@ -118,6 +143,23 @@ def workloads(args: argparse.Namespace) -> Iterator[Workload]:
                 yield Workload(f"{kind}_{n}", kind, (n, n) if kind == "matmul" else (n,))
 
 
+def scaled_name(name: str, scale: float) -> str:
+    return name if scale == 1 else f"{name}@{np.format_float_positional(scale, trim='-')}"
+
+
+def wide_workloads(cases: Sequence[str], args: argparse.Namespace) -> Iterator[Workload]:
+    """The selected ones of a peer's wide cases and, on the CPU, of the interpreter's."""
+    every = [Workload(name, name, ()) for name in cases]
+    if cases and args.device == "cpu":
+        usual = workload_parser("").parse_args(["--n", str(2**18), "--only", *INTERPRETED])
+        every += [replace(w, name=f"interpreter/{w.kind}") for w in workloads(usual)]
+    for case in every:
+        if not args.wide or any(word in case.name for word in args.wide):
+            for scale in args.scale:
+                shape = (*(math.ceil(size * scale) for size in case.shape[:1]), *case.shape[1:])
+                yield replace(case, name=scaled_name(case.name, scale), shape=shape, scale=scale)
+
+
 def keep_freed_memory() -> None:
     """Make glibc reuse large blocks. Otherwise page faults dominate the large CPU workloads."""
     if platform.libc_ver()[0] == "glibc":
@@ -135,37 +177,52 @@ def block(step: Step, sync: Callable[[Any], Any], iterations: int) -> float:
     return (time.perf_counter() - start) / iterations
 
 
-def median_seconds(step: Step, sync: Callable[[Any], Any]) -> float:
-    """Warm up, then take the median of 5 blocks of about 0.3 s."""
+def measure(step: Step, sync: Callable[[Any], Any], budget: float) -> dict[str, float]:
+    """Time the first call, warm up, and take the median of 5 blocks that share `budget` seconds."""
+    sync(None)
+    first_call = block(step, sync, 1)
     iterations = 2
-    while (seconds := block(step, sync, iterations)) * iterations < 0.1:
+    while (seconds := block(step, sync, iterations)) * iterations < budget / 15:
         iterations *= 2
-    return statistics.median(block(step, sync, math.ceil(0.3 / seconds)) for _ in range(5))
+    median = statistics.median(block(step, sync, math.ceil(budget / 5 / seconds)) for _ in range(5))
+    return {"median_us": round(median * 1e6, 2), "first_call_ms": round(first_call * 1e3, 2)}
 
 
 def main(
     peers: Sequence[str],
     build: Callable[[Workload, str, str], Step | None],
     sync: Callable[[Any], Any],
+    wide_cases: Sequence[str] = (),
+    peak_bytes: Callable[[Workload, str, str], int | None] = lambda *_: None,
 ) -> None:
     """Time `build(workload, peer, device)` for each selected pair; None means not applicable."""
     parser = workload_parser("Prints one JSON line per workload and peer.")
     parser.add_argument("--peers", nargs="+", choices=peers, default=peers)
+    parser.add_argument("--list", action="store_true", help="print the names, and run nothing")
     args = parser.parse_args()
+    selected = list(workloads(args) if args.wide is None else wide_workloads(wide_cases, args))
+    if args.list:
+        print(*(workload.name for workload in selected), sep="\n")
+        return
+
+    def report(workload: Workload, peer: str) -> None:
+        if (step := build(workload, peer, args.device)) is None:
+            return
+        times = measure(step, sync, args.seconds)
+        del step
+        row = {"workload": workload.name, "peer": peer, "device": args.device, **times}
+        print(json.dumps(row | {"peak_bytes": peak_bytes(workload, peer, args.device)}), flush=True)
+
     keep_freed_memory()
-    for workload in workloads(args):
-        for peer in args.peers:
-            if (step := build(workload, peer, args.device)) is None:
-                continue
-            first_call = block(step, sync, 1)
-            row = {
-                "workload": workload.name,
-                "peer": peer,
-                "device": args.device,
-                "median_us": round(median_seconds(step, sync) * 1e6, 2),
-                "first_call_ms": round(first_call * 1e3, 2),
-            }
-            print(json.dumps(row), flush=True)
+    failures = 0
+    for workload, peer in product(selected, args.peers):
+        try:
+            report(workload, peer)
+        except (RuntimeError, ImportError) as error:
+            print(f"{workload.name}, {peer}: {error}", file=sys.stderr)
+            failures += 1
+    if failures:
+        sys.exit(f"error: {failures} of the measurements failed")
 
 
 def _numpy_ceiling(workload: Workload, _peer: str, device: str) -> Step | None:

@@ -7,7 +7,6 @@ use fusegrad::prelude::*;
 fn operands(shape: &[usize], device: &Device) -> Result<[Tensor; 2]> {
     let operands = [1.5, 1.0].map(|deviation| Tensor::randn(shape, DType::F32, device) * deviation);
     eval(&operands)?;
-    device.synchronize()?;
     Ok(operands)
 }
 

@@ -1,55 +1,34 @@
 //! Times the workloads of `benches/peers/README.md`, and prints the same JSON lines as the peers.
 
+mod flags;
 mod kernels;
 mod models;
 mod timing;
+mod wide;
 
-use clap::error::ErrorKind::WrongNumberOfValues;
-use clap::{CommandFactory, Parser, ValueEnum};
+use clap::Parser;
+use flags::{Flags, Kind, Workload};
 use fusegrad::prelude::*;
-use std::num::NonZeroUsize;
+use fusegrad::{CpuOptions, CpuPath};
+use wide::{Bench, Case};
 
 /// One iteration of a workload.
 type Step = Box<dyn FnMut() -> Result<()>>;
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-#[value(rename_all = "snake_case")]
-enum Kind {
-    FakeQuant,
-    ActChain,
-    Softmax,
-    Copy,
-    Matmul,
-    MlpTiny,
-    Mlp,
-    QatMlp,
-    Cnn,
-    GptTiny,
-    Gradcheck,
-}
-
 /// Prints one JSON line for each workload.
 #[derive(Parser)]
 struct Args {
-    #[arg(long, env = "FUSEGRAD_DEVICE", default_value = "cpu")]
-    device: String,
-    /// The workloads to run; all by default.
-    #[arg(long, num_args = 1..)]
-    only: Vec<Kind>,
-    /// Element counts, or matmul sides.
-    #[arg(long, num_args = 1..)]
-    n: Vec<usize>,
-    /// Softmax ROWS,COLUMNS.
-    #[arg(long, value_delimiter = ',')]
-    shape: Vec<usize>,
-    #[arg(long)]
-    batch: Option<NonZeroUsize>,
-    /// gpt_tiny's sequence length.
-    #[arg(long)]
-    seq: Option<NonZeroUsize>,
-    /// An MLP's layers, its input included; cnn IN,C1,C2,CLASSES; gpt_tiny VOCAB,D,HIDDEN.
-    #[arg(long, value_delimiter = ',')]
-    widths: Vec<usize>,
+    #[command(flatten)]
+    flags: Flags,
+    /// Runs the wide set instead, or its cases whose names contain one of these words.
+    #[arg(long, num_args = 0.., value_name = "WORD", conflicts_with = "only")]
+    wide: Option<Vec<String>>,
+    /// The same for the cases on both sides of the registry's thresholds.
+    #[arg(long, num_args = 0.., value_name = "WORD", conflicts_with_all = ["only", "wide", "scale"])]
+    thresholds: Option<Vec<String>>,
+    /// Factors of the wide cases' work.
+    #[arg(long, num_args = 1.., default_value = "1", value_parser = flags::positive, requires = "wide")]
+    scale: Vec<f64>,
     /// Prints the names of the workloads, and runs none.
     #[arg(long)]
     list: bool,
@@ -58,98 +37,86 @@ struct Args {
     bench: bool,
 }
 
-impl Kind {
-    fn name(self) -> String {
-        self.to_possible_value().map_or_else(String::new, |value| value.get_name().into())
+fn build(Workload { kind, shape, widths, .. }: &Workload, device: &Device) -> Result<Step> {
+    match kind {
+        Kind::FakeQuant => kernels::fake_quant(shape[0], device),
+        Kind::ActChain => kernels::act_chain(shape[0], device),
+        Kind::Softmax => kernels::softmax(shape, device),
+        Kind::Copy => kernels::copy(shape[0], device),
+        Kind::Matmul => kernels::matmul(shape[0], device),
+        Kind::MlpTiny | Kind::Mlp => models::mlp(shape, widths, device),
+        Kind::QatMlp => models::qat_mlp(shape, widths, device),
+        Kind::Cnn => models::cnn(shape, widths, device),
+        Kind::GptTiny => models::gpt(shape, widths, device),
+        Kind::Gradcheck => kernels::gradient_check(device),
     }
 }
 
-fn joined(sizes: &[usize]) -> String {
-    sizes.iter().map(usize::to_string).collect::<Vec<_>>().join("x")
-}
-
-fn or_default<'a, T>(given: &'a [T], default: &'a [T]) -> &'a [T] {
-    if given.is_empty() { default } else { given }
+/// The path that aarch64 takes. On x86 the portable one lacks FMA, so AVX2's stands in for it.
+fn interpreter() -> Result<Device> {
+    let is_x86 = cfg!(target_arch = "x86_64");
+    let path = if is_x86 { CpuPath::Avx2Interpreter } else { CpuPath::Portable };
+    Device::cpu_with(CpuOptions { path: Some(path), ..CpuOptions::default() })
 }
 
 impl Args {
-    /// Times one workload on a device of its own, so that its first call finds nothing compiled.
-    fn report(&self, name: &str, build: impl FnOnce(&Device) -> Result<Step>) -> Result<()> {
-        let device: Device = self.device.parse()?;
-        let (first_call, median) = timing::measure(build(&device)?, &device)?;
-        let rounded = |value: f64| (value * 100.0).round() / 100.0;
-        let row = serde_json::json!({
-            "workload": name,
-            "peer": "fusegrad",
-            "device": self.device,
-            "median_us": rounded(median * 1e6),
-            "first_call_ms": rounded(first_call * 1e3),
-        });
-        println!("{row}");
-        Ok(())
+    /// Each workload gets a device of its own, so that its first call finds nothing compiled.
+    fn report(&self, name: &str, mut step: Step, device: &Device) -> Result<()> {
+        let times = timing::measure(&mut step, || device.synchronize(), self.flags.seconds)?;
+        device.reset_peak();
+        step()?;
+        times.print(name, "fusegrad", &self.flags.device, Some(device.stats().peak_bytes));
+        device.synchronize()
     }
 
-    fn run(&self, kind: Kind) -> Result<()> {
-        let name = kind.name();
-        let sizes = if self.device == "cpu" {
-            [1 << 12, 1 << 18, 1 << 24]
-        } else {
-            [1 << 12, 1 << 20, 1 << 26]
-        };
-        let each = |defaults: &[usize], build: fn(usize, &Device) -> Result<Step>| {
-            let report =
-                |&n: &usize| self.report(&format!("{name}_{n}"), |device| build(n, device));
-            or_default(&self.n, defaults).iter().try_for_each(report)
-        };
-        let model = |batch: usize, widths: &[usize], build: models::Build| {
-            let mut shape = vec![self.batch.map_or(batch, NonZeroUsize::get)];
-            shape.extend((kind == Kind::GptTiny).then(|| self.seq.map_or(64, NonZeroUsize::get)));
-            let widths = or_default(&self.widths, widths);
-            let name = match self.batch.is_some() || self.seq.is_some() || !self.widths.is_empty() {
-                true => format!("{name}_{}_{}", joined(&shape), joined(widths)),
-                false => name.clone(),
-            };
-            let (least, most) = match kind {
-                Kind::Cnn => (4, 4),
-                Kind::GptTiny => (3, 3),
-                _ => (2, usize::MAX),
-            };
-            if !(least..=most).contains(&widths.len()) {
-                Self::command()
-                    .error(WrongNumberOfValues, format!("{name} cannot take these widths"))
-                    .exit();
-            }
-            self.report(&name, |device| build(&shape, widths, device))
-        };
-        match kind {
-            Kind::FakeQuant => each(&sizes, kernels::fake_quant),
-            Kind::ActChain => each(&sizes, kernels::act_chain),
-            Kind::Copy => each(&sizes[2..], kernels::copy),
-            Kind::Matmul => each(&[1024], kernels::matmul),
-            Kind::Softmax => {
-                let shape = or_default(&self.shape, &[4096, 256]);
-                self.report(&format!("{name}_{}", joined(shape)), |device| {
-                    kernels::softmax(shape, device)
-                })
-            }
-            Kind::MlpTiny => model(32, &[64, 64, 64, 10], models::mlp),
-            Kind::Mlp => model(128, &[784, 256, 128, 10], models::mlp),
-            Kind::QatMlp => model(128, &[784, 256, 128, 10], models::qat_mlp),
-            Kind::Cnn => model(64, &[1, 16, 32, 10], models::cnn),
-            Kind::GptTiny => model(16, &[256, 128, 512], models::gpt),
-            Kind::Gradcheck => self.report(&name, kernels::gradient_check),
+    fn run_workloads(&self) -> Result<()> {
+        if self.list {
+            self.flags.kinds().iter().for_each(|kind| println!("{}", kind.name()));
+            return Ok(());
         }
+        self.flags.workloads().iter().try_for_each(|workload| {
+            let device = self.flags.device.parse()?;
+            self.report(&workload.name, build(workload, &device)?, &device)
+        })
+    }
+
+    /// Goes on after a case that fails, as one of a type that the device lacks does.
+    fn run_cases(&self, mut cases: Vec<Case>, words: &[String]) -> anyhow::Result<()> {
+        let is_interpreted = |case: &Case| case.name.starts_with(wide::INTERPRETER);
+        cases.retain(|case| words.is_empty() || words.iter().any(|word| case.name.contains(word)));
+        cases.retain(|case| self.flags.device == "cpu" || !is_interpreted(case));
+        anyhow::ensure!(!cases.is_empty(), "no case's name contains {}", words.join(" or "));
+        if self.list {
+            cases.iter().for_each(|case| println!("{}", case.name));
+            return Ok(());
+        }
+        let hardware: Device = self.flags.device.parse()?;
+        let run = |case: &Case, name: &str, scale| {
+            let device = if is_interpreted(case) { interpreter()? } else { hardware.sibling()? };
+            let bench = Bench { device, scale };
+            self.report(name, (case.build)(&bench)?, &bench.device)
+        };
+        let mut failures = 0;
+        for case in &cases {
+            for &scale in &self.scale {
+                let suffix = if scale == 1.0 { String::new() } else { format!("@{scale}") };
+                let name = format!("{}{suffix}", case.name);
+                if let Err(error) = run(case, &name, scale) {
+                    eprintln!("{name}: {error}");
+                    failures += 1;
+                }
+            }
+        }
+        anyhow::ensure!(failures == 0, "{failures} of the cases failed");
+        Ok(())
     }
 }
 
-fn main() -> Result<()> {
+fn main() -> anyhow::Result<()> {
     let args = Args::parse();
-    for &kind in or_default(&args.only, Kind::value_variants()) {
-        if args.list {
-            println!("{}", kind.name());
-        } else {
-            args.run(kind)?;
-        }
+    match (&args.wide, &args.thresholds) {
+        (Some(words), _) => args.run_cases(wide::cases(), words),
+        (_, Some(words)) => args.run_cases(wide::thresholds(), words),
+        _ => Ok(args.run_workloads()?),
     }
-    Ok(())
 }

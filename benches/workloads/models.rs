@@ -1,34 +1,36 @@
 //! The workloads that are a training step.
 
 use crate::Step;
+use crate::flags::{BLOCKS, HEADS, IMAGE};
 use crate::kernels::quantize;
-use fusegrad::nn::{self, Module};
+use fusegrad::nn::{self, Layer, Module};
 use fusegrad::prelude::*;
 
-/// Makes a step from the shape of a batch and a model's widths.
-pub type Build = fn(&[usize], &[usize], &Device) -> Result<Step>;
-
-const IMAGE: usize = 28;
-const HEADS: usize = 4;
-const BLOCKS: usize = 2;
-
-fn integers(shape: &[usize], below: usize, device: &Device) -> Result<Tensor> {
+pub fn integers(shape: &[usize], below: usize, device: &Device) -> Result<Tensor> {
     let mut random = fastrand::Rng::with_seed(shape.len() as u64);
     let draws = (0..shape.iter().product()).map(|_| random.u32(..below.max(1) as u32));
     Tensor::from_slice(&draws.collect::<Vec<_>>(), shape, device)
 }
 
-/// A step of AdamW on the logits, `[items, classes]`, that `forward` makes of `inputs`.
 fn training<M: Module + 'static>(
+    model: M,
+    inputs: Tensor,
+    forward: impl Fn(&M, &Tensor) -> Tensor + 'static,
+) -> Result<Step> {
+    training_with(|params| AdamW::new(params, 1e-3), model, inputs, forward)
+}
+
+/// An optimizer's step on the logits, `[items, classes]`, that `forward` makes of `inputs`.
+pub fn training_with<M: Module + 'static, O: Optimizer + 'static>(
+    optimizer: fn(Vec<Param>) -> O,
     model: M,
     inputs: Tensor,
     forward: impl Fn(&M, &Tensor) -> Tensor + 'static,
 ) -> Result<Step> {
     let ([items, classes], device) = (forward(&model, &inputs).dims()?, inputs.device()?);
     let labels = integers(&[items], classes, device)?;
-    let mut optimizer = AdamW::new(model.parameters(), 1e-3);
+    let mut optimizer = optimizer(model.parameters());
     eval([&inputs])?;
-    device.synchronize()?;
     Ok(Box::new(move || {
         // The loss is held, so the step computes and stores it.
         let loss = forward(&model, &inputs).cross_entropy(&labels);
@@ -77,23 +79,54 @@ pub fn qat_mlp(batch: &[usize], widths: &[usize], device: &Device) -> Result<Ste
     )
 }
 
-pub fn cnn(batch: &[usize], widths: &[usize], device: &Device) -> Result<Step> {
+pub fn convolutional(widths: &[usize], device: &Device) -> nn::Sequential {
     let mut model = nn::Sequential::new();
     for sizes in widths[..3].windows(2) {
         let convolution = nn::Conv2d::new(sizes[0], sizes[1], 3, device).padding(1);
         model = model.then(convolution).then_fn(Tensor::relu).then(nn::MaxPool2d::new(2));
     }
     let head = nn::Linear::new(widths[2] * (IMAGE / 4).pow(2), widths[3], device);
+    model.then(nn::Flatten).then(head)
+}
+
+pub fn cnn(batch: &[usize], widths: &[usize], device: &Device) -> Result<Step> {
     let images = Tensor::randn([batch[0], widths[0], IMAGE, IMAGE], DType::F32, device);
-    training(model.then(nn::Flatten).then(head), images, nn::Sequential::forward)
+    training(convolutional(widths, device), images, nn::Sequential::forward)
 }
 
 #[derive(Module)]
-struct Block {
+pub struct Block {
     norms: [nn::LayerNorm; 2],
     attention: nn::MultiheadAttention,
     up: nn::Linear,
     down: nn::Linear,
+}
+
+impl Block {
+    pub fn new(size: usize, hidden: usize, device: &Device) -> Self {
+        Self {
+            norms: [(); 2].map(|()| nn::LayerNorm::new(size, device)),
+            attention: nn::MultiheadAttention::new(size, HEADS, device).causal(),
+            up: nn::Linear::new(size, hidden, device),
+            down: nn::Linear::new(hidden, size, device),
+        }
+    }
+
+    /// The block, with `attend` as its use of the attention layer.
+    pub fn around(
+        &self,
+        x: &Tensor,
+        attend: impl FnOnce(&nn::MultiheadAttention, &Tensor) -> Tensor,
+    ) -> Tensor {
+        let x = x + attend(&self.attention, &self.norms[0].forward(x));
+        &x + self.down.forward(&self.up.forward(&self.norms[1].forward(&x)).gelu())
+    }
+}
+
+impl Layer for Block {
+    fn forward(&self, x: &Tensor) -> Tensor {
+        self.around(x, nn::MultiheadAttention::forward)
+    }
 }
 
 #[derive(Module)]
@@ -107,27 +140,18 @@ struct Gpt {
 
 impl Gpt {
     fn forward(&self, tokens: &Tensor) -> Tensor {
-        let mut x = self.tokens.forward(tokens) + self.positions.value();
-        for Block { norms, attention, up, down } in &self.blocks {
-            x = &x + attention.forward(&norms[0].forward(&x));
-            x = &x + down.forward(&up.forward(&norms[1].forward(&x)).gelu());
-        }
+        let x = self.tokens.forward(tokens) + self.positions.value();
+        let x = self.blocks.iter().fold(x, |x, block| block.forward(&x));
         self.head.forward(&self.norm.forward(&x))
     }
 }
 
 pub fn gpt(shape: &[usize], widths: &[usize], device: &Device) -> Result<Step> {
     let (vocabulary, size, hidden) = (widths[0], widths[1], widths[2]);
-    let block = |_| Block {
-        norms: [(); 2].map(|()| nn::LayerNorm::new(size, device)),
-        attention: nn::MultiheadAttention::new(size, HEADS, device).causal(),
-        up: nn::Linear::new(size, hidden, device),
-        down: nn::Linear::new(hidden, size, device),
-    };
     let model = Gpt {
         tokens: nn::Embedding::new(vocabulary, size, device),
         positions: Param::new(Tensor::randn([shape[1], size], DType::F32, device) * 0.02),
-        blocks: std::array::from_fn(block),
+        blocks: std::array::from_fn(|_| Block::new(size, hidden, device)),
         norm: nn::LayerNorm::new(size, device),
         head: nn::Linear::new(size, vocabulary, device),
     };
