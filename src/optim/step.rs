@@ -147,6 +147,7 @@ impl<R: Rule> Stepper<R> {
         }
         Param::update(updates)?;
 
+        self.members.iter().flat_map(|member| &member.sum).for_each(|sum| sum.is_empty.set(true));
         self.count_step(moved.iter().map(|&position| &self.members[position]));
         self.norm = norm.map(|norm| self.norm.take().unwrap_or_else(|| Param::untracked(norm)));
         Ok(())
@@ -160,12 +161,11 @@ impl<R: Rule> Stepper<R> {
     fn count_step<'s>(&self, moved: impl Iterator<Item = &'s Member>) {
         for member in moved {
             member.steps.set(member.steps.get().saturating_add(1));
-            member.sum.iter().for_each(|sum| sum.is_empty.set(true));
         }
         self.steps.set(self.steps().saturating_add(1));
     }
 
-    /// The means of the sums and `last`. It empties the sums.
+    /// The means of the sums and `last`. It empties the sums, and drops those of frozen members.
     fn averaged<'s>(&'s self, last: Taken, count: usize, updates: &mut Updates<'s>) -> Taken {
         let mut last = last.into_iter().peekable();
         let mut means = Taken::new();
@@ -174,6 +174,10 @@ impl<R: Rule> Stepper<R> {
             let total = match last.next_if(|taken| taken.0 == position) {
                 Some((_, gradient)) => sum.total.value() + gradient,
                 None if sum.is_empty.get() => continue,
+                None if member.param.is_frozen() => {
+                    updates.push((&sum.total, sum.total.value().zeros_like()));
+                    continue;
+                }
                 None => sum.total.value(),
             };
             updates.push((&sum.total, total.zeros_like()));

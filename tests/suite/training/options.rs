@@ -233,3 +233,19 @@ fn senseless_options_are_errors_that_change_nothing() -> Result<()> {
     assert_values(&weight.value(), &[1.0]);
     Ok(())
 }
+
+#[test]
+fn a_parameter_frozen_during_an_accumulation_stays_and_loses_its_sum() -> Result<()> {
+    let [a, b] = scalar_params([0.0; 2], &device());
+    let mut optimizer = Sgd::new([&a, &b], 1.0).accumulate(2);
+    let mut step = |slope: f64| optimizer.step(((a.value() + b.value()) * slope).backward()?);
+    step(8.0)?;
+    b.freeze();
+    step(8.0)?;
+    assert_values(&Tensor::concat([a.value(), b.value()], 0), &[-8.0, 0.0]);
+    b.unfreeze();
+    step(1.0)?;
+    step(1.0)?;
+    assert_values(&Tensor::concat([a.value(), b.value()], 0), &[-9.0, -1.0]);
+    Ok(())
+}
