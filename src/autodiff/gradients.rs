@@ -85,13 +85,14 @@ impl Gradients {
         self.serial(&x.present_value()).is_ok()
     }
 
-    /// Moves out the gradients of `params`, for an optimizer of their own.
+    /// Moves out the gradients of `params`, for an optimizer of their own. Frozen ones are passed over.
     #[track_caller]
     pub fn split_off<P: Borrow<Param>>(
         &mut self,
         params: impl IntoIterator<Item = P>,
     ) -> Result<Self> {
-        let values: Vec<Tensor> = params.into_iter().map(|param| param.borrow().value()).collect();
+        let trained = params.into_iter().filter(|param| !param.borrow().is_frozen());
+        let values: Vec<Tensor> = trained.map(|param| param.borrow().value()).collect();
         let serials: Vec<u64> = Site::of("split_off")
             .enter(|| values.iter().map(|value| self.serial(value)).collect())?;
         let all = self.found_mut()?;

@@ -54,10 +54,10 @@ pub trait Module: Visit {
         distinct(self).filter(|(_, slot)| slot.is_buffer()).collect()
     }
 
-    /// What an optimizer is to train: each parameter that is not frozen, once.
+    /// Each parameter once. Frozen ones are among them, so that an optimizer trains them once they
+    /// are unfrozen.
     fn parameters(&self) -> Vec<Param> {
-        let params = self.named_parameters().into_iter().map(|(_, param)| param);
-        params.filter(|param| !param.is_frozen()).collect()
+        self.named_parameters().into_iter().map(|(_, param)| param).collect()
     }
 
     /// The present values of [`named_state`](Self::named_state), detached. Later steps leave them
@@ -163,14 +163,12 @@ pub trait Module: Visit {
 
     /// Freezes every parameter; see [`Param::freeze`].
     fn freeze(&self) {
-        self.named_parameters().iter().for_each(|(_, param)| param.freeze());
+        self.parameters().iter().for_each(Param::freeze);
     }
 
-    /// Unfreezes every parameter, and returns those that were frozen.
-    #[must_use = "an optimizer that was made while these were frozen does not have them yet"]
-    fn unfreeze(&self) -> Vec<Param> {
-        let frozen = distinct(self).map(|(_, slot)| slot).filter(Param::is_frozen);
-        frozen.inspect(Param::unfreeze).collect()
+    /// Unfreezes every parameter.
+    fn unfreeze(&self) {
+        self.parameters().iter().for_each(Param::unfreeze);
     }
 
     /// Moves every slot to `device`: all of them, or after an error none. Make optimizers afterwards.

@@ -121,7 +121,7 @@ fn a_frozen_parameter_has_no_gradient_and_stays() -> Result<()> {
     optimizer.step(model.loss(&device).backward()?)?;
 
     model.embedding.freeze();
-    assert_eq!((model.parameters().len(), model.named_parameters().len()), (3, 4));
+    assert_eq!((model.parameters().len(), model.named_parameters().len()), (4, 4));
     let (weight, bias) = (read(&model.head.weight.value()), read(&model.state_dict()["head.bias"]));
     let gradients = model.loss(&device).backward()?;
     assert!(!gradients.contains(&model.head.weight));
@@ -131,10 +131,32 @@ fn a_frozen_parameter_has_no_gradient_and_stays() -> Result<()> {
 
     model.load_state_dict(&model.state_dict())?;
     assert!(!model.head.weight.value().is_tracked());
-    assert_eq!(model.unfreeze().len(), 1);
+    model.unfreeze();
     optimizer.step(model.loss(&device).backward()?)?;
     assert_ne!(read(&model.head.weight.value()), weight);
     assert!(model.named_buffers().iter().all(|(_, buffer)| !buffer.value().is_tracked()));
+    Ok(())
+}
+
+#[test]
+fn a_parameter_that_was_frozen_before_the_optimizer_is_trained_once_unfrozen() -> Result<()> {
+    #[derive(Module)]
+    struct Model(Param, Param);
+
+    let device = device();
+    let [early, late] = [(); 2].map(|()| Param::new(vector(&[1.0], &device)));
+    let (model, loss) = (Model(early.clone(), late.clone()), || early.value() + late.value());
+    late.freeze();
+    assert_gradcheck!(GradCheck::new().params(model.parameters()), |[]| loss(), []);
+    let mut optimizer = Sgd::new(model.parameters(), 1.0);
+    for _ in 0..4 {
+        optimizer.step(loss().backward()?)?;
+    }
+    optimizer.step(loss().backward()?.split_off(model.parameters())?)?;
+    assert_values(&late.value(), &[1.0]);
+    late.unfreeze();
+    optimizer.step(loss().backward()?)?;
+    assert_values(&Tensor::concat([early.value(), late.value()], 0), &[-5.0, 0.0]);
     Ok(())
 }
 
@@ -179,7 +201,7 @@ fn a_model_moves_to_another_device_and_type() -> Result<()> {
         let loss = model.loss(&device);
         Sgd::new(model.parameters(), 0.1).step(loss.backward()?)?;
         assert_eq!([loss.dtype()?, model.state_dict()["norm.running_var"].dtype()?], [dtype; 2]);
-        assert_eq!(model.parameters().len(), 2);
+        assert_eq!(model.parameters().iter().filter(|param| !param.is_frozen()).count(), 2);
     }
     Ok(())
 }
