@@ -7,7 +7,7 @@ use super::{Module, PerAxis, Quantizers};
 use crate::error::bail;
 use crate::quant::Quantizer;
 use crate::tensor::op;
-use crate::{Device, Param, Result, Tensor, Window};
+use crate::{Device, Padding, Param, Result, Tensor, Window};
 
 /// A convolution over `N` axes, with a stride of 1 unless set otherwise.
 #[derive(Debug, Module)]
@@ -23,6 +23,7 @@ pub struct Conv<const N: usize> {
     channels: [usize; 2],
     size: [usize; N],
     window: Window<N>,
+    keeps_size: bool,
 }
 
 /// A convolution of `[batch, channels, length]`.
@@ -38,10 +39,17 @@ impl<const N: usize> Conv<N> {
         let (channels, size) = ([inputs, outputs], size.per_axis());
         let [weight, bias] = draw(channels, &size, 1, Init::on(device));
         let (quantizers, window) = Default::default();
-        Self { weight, bias: Some(bias), quantizers, channels, size, window }
+        Self { weight, bias: Some(bias), quantizers, channels, size, window, keeps_size: false }
     }
 
     window_options!();
+
+    /// Pads with zeros so that the output is as large as the input, which takes a stride of 1. As in
+    /// PyTorch's `padding="same"`, an odd one goes at the end.
+    #[must_use]
+    pub fn padding_same(self) -> Self {
+        Self { keeps_size: true, ..self }
+    }
 
     /// Cuts the channels into independent groups, and draws the parameters anew.
     #[must_use]
@@ -60,10 +68,34 @@ impl<const N: usize> Conv<N> {
         convolve: fn(&Tensor, &Tensor, Window<N>) -> Tensor,
     ) -> Result<Tensor> {
         self.quantizers.around(x, &self.weight, |x, weight| {
-            let y = convolve(x, &like(weight, x)?, self.window);
+            let weight = like(weight, x)?;
+            let y = if self.keeps_size {
+                let (padded, window) = self.padded_to_same(x)?;
+                convolve(&padded, &weight, window)
+            } else {
+                convolve(x, &weight, self.window)
+            };
             let Some(bias) = &self.bias else { return Ok(y) };
             Ok(y + like(bias.value(), x)?.reshape(&[-1, 1, 1][..=N]))
         })
+    }
+
+    /// A window that pads both ends alike, and `x` with the odd zeros that this leaves.
+    fn padded_to_same(&self, x: &Tensor) -> Result<(Tensor, Window<N>)> {
+        let Window { stride, padding, dilation, .. } = self.window;
+        if stride != [1; N] || padding != [0; N] {
+            bail!(
+                Argument,
+                "`padding_same` takes a stride of 1 and no other padding, not the stride \
+                 {stride:?} and the padding {padding:?}"
+            );
+        }
+        let reaches: [usize; N] =
+            std::array::from_fn(|n| self.size[n].saturating_sub(1).saturating_mul(dilation[n]));
+        let odd: Vec<_> =
+            reaches.iter().rev().flat_map(|reach| [0, (reach % 2) as isize]).collect();
+        let window = Window { padding: reaches.map(|reach| reach / 2), ..self.window };
+        Ok((x.pad(odd, Padding::Constant(0.0)), window))
     }
 }
 

@@ -1,8 +1,8 @@
 //! Modules from one tensor to another.
 
 use super::{
-    AvgPool, BatchNorm, Conv, Dropout, Embedding, Flatten, GatedFfn, LayerNorm, Linear, MaxPool,
-    Module, MultiheadAttention, RmsNorm,
+    AdaptiveAvgPool, AvgPool, BatchNorm, Conv, Dropout, Embedding, Flatten, GatedFfn, LayerNorm,
+    Linear, MaxPool, Module, MultiheadAttention, RmsNorm,
 };
 use super::{Visit, Visitor};
 use crate::{Activation, Tensor};
@@ -36,6 +36,8 @@ macro_rules! built_in {
 }
 
 built_in! {
+    AdaptiveAvgPool<1> => "AdaptiveAvgPool",
+    AdaptiveAvgPool<2> => "AdaptiveAvgPool",
     AvgPool<1> => "AvgPool1d",
     AvgPool<2> => "AvgPool2d",
     BatchNorm => "BatchNorm",

@@ -3,6 +3,7 @@
 //! Layers have PyTorch's initial values, layouts and names, so its state dicts load. A mistake in
 //! making one travels with its parameters, and the first read of a result returns it.
 
+mod adaptive_pool;
 mod attention;
 mod batch_norm;
 mod cache;
@@ -27,6 +28,7 @@ mod summary;
 mod visit;
 mod weights;
 
+pub use adaptive_pool::{AdaptiveAvgPool, AdaptiveAvgPool1d, AdaptiveAvgPool2d};
 pub use attention::MultiheadAttention;
 pub use batch_norm::BatchNorm;
 pub use cache::KvCache;

@@ -116,3 +116,30 @@ fn a_long_sequence_takes_memory_in_proportion() -> Result<()> {
     assert!(peak(64)? < 6 * peak(16)?);
     Ok(())
 }
+
+#[test]
+fn same_padding_puts_its_odd_zeros_at_the_end() -> Result<()> {
+    let on = &device();
+    let conv = Conv2d::new(1, 1, [2, 3], on).padding_same().dilation([1, 2]).without_bias();
+    conv.weight.set(upload(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0], &[1, 1, 2, 3], F32, on))?;
+    let x = upload(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0], &[1, 1, 2, 3], F32, on);
+    assert_eq!(conv.forward(&x).shape()?, [1, 1, 2, 3]);
+    assert_values(&conv.forward(&x), &[67.0, 29.0, 53.0, 26.0, 10.0, 16.0]);
+    assert_gradcheck!(GradCheck::new().params(conv.parameters()), |[x]| conv.forward(x), [&x]);
+    assert_error(conv.stride(2).forward(&x).check(), ErrorKind::Argument, &["stride of 1"]);
+    Ok(())
+}
+
+#[test]
+fn adaptive_windows_cover_their_share_of_the_input() -> Result<()> {
+    let x = Tensor::arange(0, 20, 1, F32, &device()).reshape([1, 1, 4, 5]);
+    let pool = |size: [usize; 2]| AdaptiveAvgPool2d::new(size).forward(&x);
+    assert_eq!(pool([1, 1]).shape()?, [1, 1, 1, 1]);
+    assert_near(&pool([1, 1]), &[9.5]);
+    assert_near(&pool([2, 3]), &[3.0, 4.5, 6.0, 13.0, 14.5, 16.0]);
+    let wider = AdaptiveAvgPool1d::new(3).forward(&vector(&[2.0, 4.0], x.device()?).unsqueeze(0));
+    assert_near(&wider, &[2.0, 3.0, 4.0]);
+    assert_gradcheck!(|[x]| AdaptiveAvgPool2d::new([2, 3]).forward(x), [&x]);
+    assert_error(pool([0, 1]).check(), ErrorKind::Shape, &["empty"]);
+    Ok(())
+}
