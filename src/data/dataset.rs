@@ -124,7 +124,7 @@ impl<const N: usize> Dataset<N> {
 /// Uploads computed integers again, which finds their range. Used as labels or indices, their batches
 /// then need no check, and no GPU is waited for.
 fn learn_bound(tensor: &mut Tensor) -> Result<()> {
-    if tensor.dtype()?.integer_range().is_some() && tensor.known_bound()?.is_none() {
+    if tensor.dtype()?.integer_range().is_some() && tensor.known_bound(None)?.is_none() {
         let bytes = tensor.download()?;
         *tensor = Tensor::from_bytes(&bytes, tensor.shape()?, tensor.dtype()?, tensor.device()?)?;
     }

@@ -10,7 +10,7 @@ mod node;
 mod words;
 
 use backlog::Backlog;
-pub use bounds::bound_of;
+pub use bounds::Bound;
 pub use context::{Site, in_backward, is_tracking, no_grad, scoped, with_grad};
 pub use node::{Backward, Descriptor, Edge, Edges, History, Node, NodeId, Rule, Tag, nodes};
 pub use words::Words;
@@ -75,7 +75,7 @@ impl Graph {
         }
         let only_shows = matches!(kind, Kind::View(_)) || nodes(inputs).next().is_none();
         let backlog = backlog.shown().filter(|_| only_shows).unwrap_or_else(|| backlog.next());
-        let below =
+        let bound =
             if descriptor.dtype.is_float() { None } else { self.bound(kind, inputs, &descriptor) };
         let id = self.vacant.pop().unwrap_or_else(|| {
             self.nodes.push(Node::vacant());
@@ -88,7 +88,7 @@ impl Graph {
         (node.kind, node.descriptor, node.history) = (kind, Some(descriptor), history);
         (node.site, node.serial, node.handles) = (Site::current(), self.serial, 1);
         (node.backlog, node.is_gradient, node.was_computed) = (backlog, backward_since != 0, false);
-        (node.below, node.was_overdue, node.is_opaque) = (below, false, is_opaque && watches);
+        (node.bound, node.was_overdue, node.is_opaque) = (bound, false, is_opaque && watches);
         if has_expired {
             self.cut_history(id, History::Expired);
             self.settle();

@@ -1,12 +1,12 @@
 //! One tensor in the lazy graph.
 
+use super::Bound;
 use super::{Backlog, Site};
 use crate::{DType, Device, Result, Tensor};
 use fusegrad_fusion::{Kind, View};
 use fusegrad_kernels::ir::Ty;
 use fusegrad_kernels::{Buffer, Shape};
 use smallvec::SmallVec;
-use std::num::NonZeroU32;
 use std::ops::Deref;
 use std::sync::Arc;
 
@@ -115,8 +115,8 @@ pub struct Node {
     /// How many of those edges are from nodes that a backward pass may come from.
     pub watchers: u32,
     pub backlog: Backlog,
-    /// A bound that the elements are known to be below, as integers that are not negative.
-    pub below: Option<NonZeroU32>,
+    /// What is known of the range of its integers.
+    pub bound: Option<Bound>,
     /// Whether its history has a rule or a kernel of the user's.
     pub is_opaque: bool,
     /// Whether a backward pass recorded it.
@@ -152,7 +152,7 @@ impl Node {
             readers: 0,
             watchers: 0,
             backlog: Backlog::NONE,
-            below: None,
+            bound: None,
             is_opaque: false,
             is_gradient: false,
             was_computed: false,

@@ -103,7 +103,11 @@ impl CrossEntropy {
         let is_ignored = targets.eq(label);
         // Labels that stay as they were uploaded are known to be in range, and need no check.
         let is_class = usize::try_from(label).is_ok_and(|label| label < classes);
-        let labels = if is_class { targets.clone() } else { is_ignored.select(0, targets) };
+        let labels = match targets.known_bound(Some(label))? {
+            _ if is_class => targets.clone(),
+            Some(end) => is_ignored.select(0, targets).known_below(end)?,
+            None => is_ignored.select(0, targets),
+        };
         Ok((labels, Some(is_ignored)))
     }
 }

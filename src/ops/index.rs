@@ -120,16 +120,17 @@ impl Tensor {
         if u32::try_from(bound).is_err() {
             bail!(Shape, "an indexed axis has at most {} elements, not {bound}", u32::MAX);
         }
-        if self.known_bound()?.is_some_and(|known| known <= bound) {
+        if self.known_bound(None)?.is_some_and(|known| known <= bound) {
             return Ok(self.cast(DType::U32));
         }
         Self::derive(Kind::CheckIndex(bound), &[handle], handle.shape.clone(), DType::U32)
     }
 
-    /// A bound that these integers are known to be below, without being negative.
-    pub(crate) fn known_bound(&self) -> Result<Option<usize>> {
+    /// A bound that these integers are known to be below, without being negative, but for those that
+    /// equal `ignored`.
+    pub(crate) fn known_bound(&self, ignored: Option<i64>) -> Result<Option<usize>> {
         let handle = self.handle()?;
-        Ok(handle.device.lock().graph[handle.id].below.map(|bound| bound.get() as usize))
+        Ok(handle.device.lock().graph[handle.id].bound.and_then(|bound| bound.end(ignored)))
     }
 
     pub(crate) fn gather_checked(&self, axis: usize, index: &Self) -> Result<Self> {

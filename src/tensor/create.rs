@@ -2,7 +2,7 @@
 
 use super::{Element, Operand, Tensor, Term, op, shape};
 use crate::error::bail;
-use crate::graph::{Descriptor, Edge, History, Site, bound_of};
+use crate::graph::{Bound, Descriptor, Edge, History, Site};
 use crate::{DType, Device, Result};
 use fusegrad_fusion::Kind;
 use fusegrad_kernels::Op;
@@ -31,9 +31,9 @@ impl Tensor {
         if given != handle.count() {
             bail!(Shape, "the shape {shape:?} takes {} values, not {given}", handle.count());
         }
-        let (buffer, below) = (device.backend().upload(bytes)?, bound_of(bytes, dtype));
+        let (buffer, bound) = (device.backend().upload(bytes)?, Bound::of(bytes, dtype));
         device.change(|state| {
-            state.graph[handle.id].below = below;
+            state.graph[handle.id].bound = bound;
             state.graph.store(handle.id, buffer);
             state.graph.settle();
         });

@@ -3,11 +3,11 @@
 mod network;
 
 use crate::error::bail;
+use crate::graph::Bound;
 use crate::graph::Site;
 use crate::tensor::{op, shape};
 use crate::{DType, Result, Tensor, no_grad};
 use fusegrad_kernels::Shape;
-use std::num::NonZeroU32;
 
 /// Tags take two bits more than positions.
 const LONGEST: usize = 1 << 30;
@@ -84,8 +84,7 @@ impl Tensor {
     /// check, and so no wait for a GPU.
     pub(crate) fn known_below(self, bound: usize) -> Result<Self> {
         let handle = self.handle()?;
-        handle.device.lock().graph[handle.id].below =
-            u32::try_from(bound).ok().and_then(NonZeroU32::new);
+        handle.device.lock().graph[handle.id].bound = Bound::below(bound);
         Ok(self)
     }
 }

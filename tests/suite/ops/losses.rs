@@ -96,3 +96,30 @@ fn mistakes_are_named() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn labels_need_no_check_if_their_only_negative_one_is_ignored() -> Result<()> {
+    let device = device();
+    let labels = |labels: &[i32]| Tensor::from_slice(labels, [labels.len()], &device).unwrap();
+    let logits = Tensor::zeros([3, 2], F32, &device);
+    let loss =
+        |labels: &Tensor| logits.cross_entropy_with(labels, CrossEntropy::new().ignore_index(-100));
+    let holed = labels(&[1, -100, 0]);
+    let loader = fusegrad::data::Dataset::new([holed.clone()])?.batches(3)?.shuffled(0);
+    let [batch] = loader.epoch().next().unwrap();
+    for sound in [&holed, &batch, &labels(&[1, 1, 0])] {
+        let plan = explain([loss(sound)])?.to_string();
+        assert!(!plan.contains("check_index"), "{plan}");
+        assert_near(&loss(sound), &[std::f64::consts::LN_2]);
+    }
+    for unsound in [
+        labels(&[1, -100, -1]),
+        labels(&[1, -1, 0]),
+        Tensor::concat([labels(&[-100, 0]), labels(&[-1])], 0),
+        holed.cast(DType::U32),
+    ] {
+        assert_error(eval([loss(&unsound)]), ErrorKind::Index, &["cross_entropy"]);
+    }
+    assert_error(eval([logits.cross_entropy(&holed)]), ErrorKind::Index, &["-100"]);
+    Ok(())
+}
