@@ -38,8 +38,7 @@ impl Structural<'_> {
             Kind::Unslice { axis, step, .. } => self.unslice(axis.into(), step as i64),
             Kind::Reduce(fold, axes) => self.reduce(fold, AxisSet(axes)),
             Kind::Matmul => self.narrowed(graph.op("MatMul", &[self.widened(0), self.widened(1)])),
-            // The op that takes the indices checks them. As u32, negative ones fail too.
-            Kind::CheckIndex(_) => graph.cast(self.first(), self.operands[0].1, DType::U32),
+            Kind::CheckIndex(_) => self.indices(),
             Kind::Gather(axis) => {
                 graph.op_with("GatherElements", &[self.first(), self.widened(1)], along(axis))
             }
@@ -65,6 +64,18 @@ impl Structural<'_> {
 
     fn narrowed(&self, value: Value) -> Value {
         self.graph.cast(value, wide(self.dtype), self.dtype)
+    }
+
+    /// The indices as u32, where those that it cannot hold are far out of range. The op that takes
+    /// them checks them.
+    fn indices(&self) -> Value {
+        let (graph, (mut indices, dtype)) = (self.graph, self.operands[0]);
+        if dtype == DType::I64 {
+            let wrapped = graph.cast(graph.cast(indices, dtype, DType::U32), DType::U32, dtype);
+            let fits = graph.op("Equal", &[wrapped, indices]);
+            indices = graph.op("Where", &[fits, indices, graph.bits(u32::MAX.into(), dtype)]);
+        }
+        graph.cast(indices, dtype, DType::U32)
     }
 
     fn positions(&self) -> Value {

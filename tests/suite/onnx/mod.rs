@@ -11,7 +11,7 @@ mod quantizers;
 use crate::harness::*;
 use fusegrad::export::{Onnx, OnnxSummary};
 use fusegrad::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The batch size of every example.
 const BATCH: usize = 4;
@@ -23,6 +23,16 @@ enum Agreement {
     Close,
 }
 
+/// Where the models go that must agree so closely.
+fn folder(agreement: Agreement) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("onnx").join(match agreement {
+        Agreement::Exact => "exact",
+        Agreement::Close => "close",
+    });
+    std::fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
 /// Exports a model of one input, and saves its outputs at batch sizes that the file takes.
 fn export(
     name: &str,
@@ -30,11 +40,7 @@ fn export(
     input: impl Fn(usize) -> Tensor,
     model: impl Fn(&Tensor) -> Vec<Tensor>,
 ) -> Result<OnnxSummary> {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("onnx").join(match agreement {
-        Agreement::Exact => "exact",
-        Agreement::Close => "close",
-    });
-    std::fs::create_dir_all(&folder).unwrap();
+    let folder = folder(agreement);
     let summary =
         onnx.save(folder.join(format!("{name}.onnx")), |[x]| model(x), [&input(BATCH)])?;
     let batches = if summary.fixed_batch.is_some() { &[BATCH][..] } else { &[BATCH, 2, 6, 33] };

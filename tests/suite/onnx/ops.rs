@@ -221,3 +221,14 @@ fn a_model_that_is_tied_to_its_batch_size_says_where() -> Result<()> {
     }
     Ok(())
 }
+
+/// `one_hot` shows which index a runtime sees, where a lookup would fail.
+#[test]
+fn an_index_beyond_u32_does_not_wrap_into_range() -> Result<()> {
+    let (device, folder) = (Device::cpu(), super::folder(Exact));
+    let example = Tensor::from_slice(&[0i64, 1, 1, 0], [4], &device)?;
+    Onnx::new().save(folder.join("far.onnx"), |[x]| x.one_hot(2, F32), [&example])?;
+    let far = Tensor::from_slice(&[1i64, 1 << 32, 1 - (1 << 32), -1], [4], &device)?;
+    let marks = upload(&[0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0], &[4, 2], F32, &device);
+    fusegrad::io::save(folder.join("far.npz"), [("4/input", far), ("4/0", marks)])
+}
