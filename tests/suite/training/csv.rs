@@ -50,6 +50,16 @@ fn columns_of_text_can_be_left_out() -> Result<()> {
 }
 
 #[test]
+fn a_last_column_is_dropped_only_if_it_has_no_name_and_no_value() -> Result<()> {
+    let ended = "1,2,\n".repeat(200);
+    assert_eq!(all(&ended)?.shape()?, [200, 2]);
+    assert_error(all(&format!("{ended}1,2,3\n")), Io, &["line 201 ends at column 3"]);
+    assert_error(all("1,2,\n1,2,\n1,2,3\n"), Io, &["line 1, column 3", "empty"]);
+    assert_error(all("a,b,c\n1,2,\n"), Io, &["line 2, column 3", "empty"]);
+    Ok(())
+}
+
+#[test]
 fn a_bad_cell_or_label_is_named_with_its_line_and_column() -> Result<()> {
     for (text, parts) in [
         ("a,b\r\n\r\n1,2\r\n3,x\r\n", &["t.csv", "line 4, column 2 (\"b\")", "\"x\" is not"][..]),
