@@ -38,8 +38,11 @@ impl<R: Rule> Stepper<R> {
     /// The key has to cover every setting that changes which ops a step records.
     pub(super) fn replay(&self, gradients: &Gradients) -> Result<Attempt> {
         let options = &self.options;
-        let is_simple =
-            options.micro_batches == 1 && options.scale.is_none() && gradients.scaled_by.is_none();
+        // The first step that clips makes the norm's slot, which no replay does.
+        let is_simple = options.largest_norm.is_some() == self.norm.is_some()
+            && options.micro_batches == 1
+            && options.scale.is_none()
+            && gradients.scaled_by.is_none();
         let Some(pass) = gradients.waiting().filter(|pass| is_simple && !pass.device().finds_nan())
         else {
             return Ok(Attempt::ToRecord(Lesson::default()));
