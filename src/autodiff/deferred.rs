@@ -11,6 +11,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub struct Deferred {
     device: Device,
     site: Site,
+    /// Its key in the device's list, which is in the order of the calls of `backward`.
+    ticket: u64,
     stage: Mutex<Stage>,
 }
 
@@ -36,8 +38,10 @@ impl Deferred {
         }
         node.handles += 1;
         let stage = Mutex::new(Stage::Waiting(id));
-        let deferred = Arc::new(Self { device: device.clone(), site: Site::current(), stage });
-        state.deferred.push((id, Arc::downgrade(&deferred)));
+        let ticket = state.deferred.last_key_value().map_or(0, |(last, _)| last + 1);
+        let deferred =
+            Arc::new(Self { device: device.clone(), site: Site::current(), ticket, stage });
+        state.deferred.insert(ticket, (id, Arc::downgrade(&deferred)));
         Some(deferred)
     }
 
@@ -71,7 +75,7 @@ impl Deferred {
 
     /// Ends the stage of waiting, as far as the device is concerned.
     pub fn release(&self, state: &mut State, result: NodeId) {
-        state.deferred.retain(|entry| !std::ptr::eq(entry.1.as_ptr(), self));
+        state.deferred.remove(&self.ticket);
         state.graph.drop_handle(result);
     }
 }

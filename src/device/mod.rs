@@ -16,6 +16,7 @@ use fusegrad_kernels::cpu::Cpu;
 use fusegrad_kernels::cuda::Cuda;
 #[cfg(feature = "wgpu")]
 use fusegrad_kernels::wgpu::{Wgpu, WgpuOptions};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -40,7 +41,7 @@ pub(crate) struct State {
     pub graph: Graph,
     pub evaluator: Evaluator,
     /// The backward passes that wait to be recorded, each with its result.
-    pub deferred: Vec<(NodeId, Weak<Deferred>)>,
+    pub deferred: BTreeMap<u64, (NodeId, Weak<Deferred>)>,
     seed: u64,
     draws: u64,
 }
@@ -149,7 +150,7 @@ impl Device {
         let state = Mutex::new(State {
             graph: Graph::default(),
             evaluator,
-            deferred: Vec::new(),
+            deferred: BTreeMap::new(),
             seed: 0,
             draws: 0,
         });

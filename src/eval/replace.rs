@@ -19,19 +19,20 @@ pub fn replace(
     loop {
         let outcome = device.change(|state| {
             descendants.find(&mut state.graph, old);
-            let mut waiting = state
+            let waiting = state
                 .deferred
-                .iter()
+                .values()
                 .filter(|(result, _)| descendants.expire(&state.graph, *result));
-            match waiting.find_map(|(_, pass)| pass.upgrade()) {
-                Some(pass) => Err(pass),
-                None => Ok(evaluate(device, state, &descendants, [old, new], level)),
+            let passes: Vec<_> = waiting.filter_map(|(_, pass)| pass.upgrade()).collect();
+            match passes.is_empty() {
+                true => Ok(evaluate(device, state, &descendants, [old, new], level)),
+                false => Err(passes),
             }
         });
         match outcome {
             Ok(result) => return result,
-            // It needs the history that is about to go.
-            Err(pass) => pass.record(),
+            // They need the history that is about to go.
+            Err(passes) => passes.iter().for_each(|pass| pass.record()),
         }
     }
 }

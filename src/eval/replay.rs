@@ -103,7 +103,7 @@ fn find(
     let descendants = &mut evaluator.replays.signature.descendants;
     descendants.find(graph, old);
     // Another pass that needs this history has to be recorded first.
-    let waiting = deferred.iter().filter(|(result, _)| descendants.expire(graph, *result));
+    let waiting = deferred.values().filter(|(result, _)| descendants.expire(graph, *result));
     if waiting.count() != 1 || !descendants.expire(graph, loss) {
         return Ok(None);
     }
