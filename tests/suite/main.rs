@@ -25,6 +25,7 @@ mod gradcheck;
 mod gradients;
 mod immutability;
 mod indexing;
+mod layouts;
 mod matmul;
 mod memory;
 #[cfg(feature = "ndarray")]

@@ -149,3 +149,46 @@ fn a_users_rule_runs_at_every_step() {
     }
     assert_values(&weight.value(), &[-15.0]);
 }
+
+#[test]
+fn a_second_optimizer_of_the_same_kind_reports_its_gradient_norm() {
+    let device = device();
+    for _ in 0..2 {
+        let weight = Param::new(vector(&[3.0, 4.0], &device));
+        let mut optimizer = Sgd::new([&weight], 0.0).clip_norm(1.0);
+        for factor in [1.0, 2.0, 3.0] {
+            let loss = (weight.value().square() * factor).sum(..);
+            optimizer.step(loss.backward().unwrap()).unwrap();
+            assert_near(&optimizer.gradient_norm().expect("it clips"), &[10.0 * factor]);
+        }
+    }
+}
+
+#[test]
+fn threads_that_share_a_device_train_as_they_do_alone() {
+    let train = |device: &Device| {
+        let model = Mlp::new(4, &[5, 6, 3], device);
+        let mut optimizer = AdamW::new(&model.params, 0.01);
+        (0..100).for_each(|_| drop(model.step(&mut optimizer).unwrap()));
+        model.weights()
+    };
+    let (alone, shared) = (train(&device()), device());
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| assert_eq!(train(&shared), alone));
+        }
+    });
+}
+
+#[test]
+fn very_many_gradients_can_wait_for_one_update() {
+    let device = device();
+    let weight = Param::new(vector(&[1.0], &device));
+    let old = weight.value();
+    let backward = |factor: i32| (&old * factor).sum(..).backward().unwrap();
+    let waiting: Vec<_> = (0..50_000).map(backward).collect();
+    weight.set(&old + 1).unwrap();
+    for factor in [0, 777, 49_999] {
+        assert_values(&waiting[factor].of(&old).unwrap(), &[factor as f64]);
+    }
+}
