@@ -151,6 +151,7 @@ fn title(launch: &Launch) -> String {
             format!("matmul {left:?} x {right:?}")
         }
         Kernel::CheckIndex { bound } => format!("check {shape:?} below {bound}"),
+        Kernel::Sort => format!("sort {:?}", launch.inputs[0].layout.shape),
         Kernel::Gather(_) => format!("gather {shape:?}"),
         Kernel::ScatterAdd(_) => format!("scatter-add {shape:?}"),
         Kernel::Custom(_) => format!("custom {shape:?}"),
@@ -163,6 +164,7 @@ fn identity(launch: &Launch) -> String {
         Kernel::Reduce { .. } => "reduce",
         Kernel::Matmul { .. } => "matmul",
         Kernel::CheckIndex { .. } => "check",
+        Kernel::Sort => "sort",
         Kernel::Gather(_) => "gather",
         Kernel::ScatterAdd(_) => "scatter-add",
         Kernel::Custom(number) => return format!("custom-{number}"),

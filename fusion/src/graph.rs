@@ -63,6 +63,12 @@ pub enum Kind {
     Gather(usize),
     /// From (base, index, addend): the reverse of `Gather`.
     ScatterAdd(usize),
+    /// As u32, where the first elements of each line along the last axis lie once it is sorted stably,
+    /// with NaN as the largest. The shape says how many.
+    Order {
+        /// Whether the largest come first.
+        descending: bool,
+    },
     /// The inputs, joined along the axis.
     Concat(usize),
     /// Zeros, with the input where [`View::Slice`] would take it from.
@@ -179,6 +185,7 @@ impl fmt::Display for Kind {
             Self::CheckIndex(_) => "check_index",
             Self::Gather(_) => "gather",
             Self::ScatterAdd(_) => "scatter_add",
+            Self::Order { .. } => "order",
             Self::Concat(_) => "concat",
             Self::Unslice { .. } => "unslice",
             Self::Custom(_) => "custom",

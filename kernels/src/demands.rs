@@ -83,8 +83,16 @@ impl Demands {
 fn check_operands(launch: &Launch) -> Result<(), Error> {
     ensure(!launch.outputs.is_empty() && !launch.shape().contains(&0), "nothing is written")?;
     let mut operands = launch.inputs.iter().chain(&launch.outputs);
-    let is_custom = matches!(launch.kernel, Kernel::Custom(_));
-    let agree = is_custom || operands.all(|o| o.layout.shape[..] == *launch.shape());
+    let agree = match (&launch.kernel, &launch.inputs[..], launch.shape()) {
+        (Kernel::Custom(_), ..) => true,
+        (Kernel::Sort, [keys], [lines @ .., kept]) => {
+            keys.layout.shape.split_last().is_some_and(|(all, own)| own == lines && all >= kept)
+                && operands.all(|o| o.layout.is_contiguous())
+        }
+        (kernel, _, shape) => {
+            *kernel != Kernel::Sort && operands.all(|o| o.layout.shape[..] == *shape)
+        }
+    };
     ensure(agree, "operands differ in shape")?;
 
     // Only a program's inputs can be computed instead of read.

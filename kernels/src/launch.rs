@@ -73,6 +73,9 @@ pub enum Kernel {
     Gather(IndexedAxis),
     /// From inputs (addend, index): adds to the output, moved along the axis by the index.
     ScatterAdd(IndexedAxis),
+    /// From i32 or i64 keys in row-major order: where the first of each line along the last axis lie,
+    /// once it is sorted stably. The output is row-major too, and may be shorter along that axis.
+    Sort,
     /// A user's kernel, by its number in the [`Tuning`](crate::registry::Tuning). Its operands are
     /// whole tensors of any shapes, and its scalars are [`Arguments`](crate::registry::Arguments).
     Custom(u32),

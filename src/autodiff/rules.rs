@@ -57,7 +57,7 @@ pub fn gradient(step: &Step, input: usize, g: &Tensor) -> Result<Tensor> {
             "a custom kernel has no gradient of its own; give its result one with `with_backward`, \
              or `detach` it"
         ),
-        Kind::Stored { .. } | Kind::Position | Kind::CheckIndex(_) => {
+        Kind::Stored { .. } | Kind::Position | Kind::CheckIndex(_) | Kind::Order { .. } => {
             unreachable!("it is never tracked")
         }
     })
@@ -122,7 +122,17 @@ fn elementwise(op: Op, step: &Step, input: usize, g: &Tensor) -> Result<Tensor> 
         (Op::Elu, 0) => slopes::elu(x, other(), g),
         (Op::Elu, _) => g.times(step.input(0).minimum(0).elu()),
         (Op::Part(part), _) => slopes::part(part, x, y, g),
-        (Op::Compare(_) | Op::And | Op::Or | Op::Xor | Op::Not | Op::Uniform | Op::Normal, _) => {
+        (
+            Op::Compare(_)
+            | Op::And
+            | Op::Or
+            | Op::Xor
+            | Op::Not
+            | Op::OrderKey(_)
+            | Op::Uniform
+            | Op::Normal,
+            _,
+        ) => {
             unreachable!("it is never tracked")
         }
     })

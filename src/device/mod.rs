@@ -225,7 +225,7 @@ impl Device {
     }
 
     pub(crate) fn is_cpu(&self) -> bool {
-        self.backend().name().starts_with("cpu")
+        self.backend().capabilities().is_none()
     }
 
     pub(crate) fn backend(&self) -> &dyn Backend {

@@ -148,7 +148,11 @@ impl Job {
 fn is_worth_storing(node: &Node, fate: &Fate, is_update: bool) -> bool {
     let is_dear = match node.kind {
         Kind::View(_) | Kind::Position => return false,
-        Kind::Matmul | Kind::Reduce(..) | Kind::ScatterAdd(_) | Kind::Custom(_) => true,
+        Kind::Matmul
+        | Kind::Reduce(..)
+        | Kind::ScatterAdd(_)
+        | Kind::Order { .. }
+        | Kind::Custom(_) => true,
         _ => false,
     };
     let is_read_elsewhere = node.readers > fate.readers;

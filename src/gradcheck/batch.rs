@@ -98,9 +98,10 @@ pub fn apply(node: &Node, arguments: &[Argument], size: usize, device: &Device) 
         Kind::Gather(axis) => Kind::Gather(axis + 1),
         Kind::ScatterAdd(axis) => Kind::ScatterAdd(axis + 1),
         Kind::Concat(axis) => Kind::Concat(axis + 1),
-        Kind::Map(_) | Kind::View(View::Reshape | View::Broadcast) | Kind::CheckIndex(_) => {
-            node.kind
-        }
+        Kind::Map(_)
+        | Kind::View(View::Reshape | View::Broadcast)
+        | Kind::CheckIndex(_)
+        | Kind::Order { .. } => node.kind,
         Kind::Stored { .. } | Kind::Position => unreachable!("it has no operands"),
         Kind::Custom(_) | Kind::CustomOutput(_) => unreachable!("it is never replayed"),
     };

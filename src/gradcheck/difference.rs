@@ -179,8 +179,8 @@ impl Operands<'_> {
             | Kind::Concat(_)
             | Kind::Gather(_)
             | Kind::ScatterAdd(_) => self.linear(),
-            Kind::Stored { .. } | Kind::Position | Kind::CheckIndex(_) => {
-                unreachable!("it has no operand of floats")
+            Kind::Stored { .. } | Kind::Position | Kind::CheckIndex(_) | Kind::Order { .. } => {
+                unreachable!("it does not take floats to floats")
             }
             Kind::Custom(_) | Kind::CustomOutput(_) => unreachable!("it is never replayed"),
         }

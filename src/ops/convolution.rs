@@ -1,5 +1,6 @@
 //! Convolution: a product of sliding windows and weights. Kernels read the windows where they lie.
 
+use super::depthwise::{self, Depthwise};
 use super::window::{Slide, Slides, Window};
 use crate::error::bail;
 use crate::tensor::op;
@@ -45,8 +46,14 @@ impl Tensor {
                 w.shape[1]
             );
         }
-        let convolution = Convolution { slides, groups };
+        let is_depthwise = groups > 1
+            && w.shape[..2] == [groups, 1]
+            && w.shape[2..].iter().product::<usize>() <= depthwise::LARGEST_WINDOW;
         let y = self.with_channels_last(N, |x| {
+            if is_depthwise {
+                return Depthwise { slides }.convolve(x, weight);
+            }
+            let convolution = Convolution { slides, groups };
             let y = convolution.apply(x, weight)?;
             match x.is_tracked() && convolution.has_mirror() {
                 true => y.with_fixed_backward([x, weight], convolution, Convolution::gradients),
@@ -104,10 +111,10 @@ impl Convolution {
         Permutation::new([0].into_iter().chain(3..self.slides.len() + 3).chain([2, 1]))
     }
 
-    /// Whether the input's gradient is best found by another convolution. With a stride, that would
-    /// mostly multiply zeros, and the gradients of the windows are added up instead.
+    /// Whether the input's gradient is best found by another convolution. If not, the gradients of the
+    /// windows are added up.
     fn has_mirror(&self) -> bool {
-        self.slides.iter().all(|slide| slide.stride == 1 && slide.padding <= slide.reach())
+        self.slides.iter().all(|slide| slide.mirrored().is_some())
             && self.slides.iter().any(|slide| slide.size > 1)
     }
 
@@ -118,8 +125,8 @@ impl Convolution {
         let flipped = (3..self.slides.len() + 3)
             .fold(grouped.transpose(1, 2), |w, axis| w.flip(axis as isize));
         let flipped = flipped.reshape([&[self.groups * shape[1], outputs], &shape[2..]].concat());
-        let mirrored = |slide: &Slide| Slide { padding: slide.reach() - slide.padding, ..*slide };
-        let mirror = Self { slides: self.slides.iter().map(mirrored).collect(), ..*self };
+        let mirror =
+            Self { slides: self.slides.iter().filter_map(Slide::mirrored).collect(), ..*self };
         let for_input = mirror.apply(upstream, &flipped)?;
 
         let (rows, order) = (self.rows(x)?.0, self.weight_order());

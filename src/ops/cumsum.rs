@@ -27,6 +27,11 @@ impl Tensor {
 /// Along the middle one of three axes, with or without each element itself.
 fn running_sums(x: &Tensor, is_inclusive: bool) -> Result<Tensor> {
     let [outer, length, inner] = x.dims()?;
+    if length <= 2 * BLOCK && inner < BLOCK && outer > inner && x.device()?.is_cpu() {
+        // A CPU's vectors run along the last axis. A join is a copy that fusion does not see through.
+        let turned = Tensor::concat([x.transpose(0, 2)], 0);
+        return Ok(running_sums(&turned, is_inclusive)?.transpose(0, 2));
+    }
     if length <= 2 * BLOCK {
         let term = Tensor::positions(&[length, 1, 1], x.device()?)?;
         let sum = Tensor::positions(&[length, 1], x.device()?)?;

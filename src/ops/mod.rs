@@ -6,6 +6,7 @@ mod attention;
 mod classes;
 mod convolution;
 mod cumsum;
+mod depthwise;
 mod dropout;
 mod elementwise;
 mod index;

@@ -1,7 +1,7 @@
 //! Pooling: the largest or the mean of each sliding window.
 
 use super::reduce::Reduction;
-use super::window::{Slides, Window};
+use super::window::{Slides, Window, sizes};
 use crate::error::bail;
 use crate::tensor::op;
 use crate::tensor::shape::AxisSet;
@@ -99,18 +99,16 @@ impl Pooling {
         self.slides.iter().map(|slide| slide.size).product()
     }
 
-    /// The axes of the windows along which one window's elements lie.
-    fn sizes(&self) -> AxisSet {
-        AxisSet::of(2 * self.slides.len() + 1, |axis| axis > 0 && axis % 2 == 0)
-    }
-
     fn without_sizes(&self, folded: &Tensor) -> Result<Tensor> {
-        Ok(folded.reshape(self.sizes().removed(folded.shape()?)))
+        Ok(folded.reshape(sizes(&self.slides).removed(folded.shape()?)))
     }
 
     /// Each element's number within its window.
     fn places(&self, windows: &Tensor) -> Result<Tensor> {
-        Tensor::positions(&AxisSet(!self.sizes().0).squashed(windows.shape()?), windows.device()?)
+        Tensor::positions(
+            &AxisSet(!sizes(&self.slides).0).squashed(windows.shape()?),
+            windows.device()?,
+        )
     }
 
     /// Folds what `term` makes of each window's elements and their places. The axes stay.
@@ -121,16 +119,10 @@ impl Pooling {
         term: impl Fn(Tensor, &dyn Operand) -> Result<Tensor>,
     ) -> Result<Tensor> {
         if self.count() > MOST_UNROLLED {
-            let over = Reduction::new(self.sizes(), windows.shape()?, true);
+            let over = Reduction::new(sizes(&self.slides), windows.shape()?, true);
             return term(windows.clone(), &self.places(windows)?)?.fold(fold, over);
         }
-        let mut parts = vec![windows.clone()];
-        for (axis, slide) in (2..).step_by(2).zip(&self.slides) {
-            let cut = |part: &Tensor| {
-                (0..slide.size).map(|n| part.slice(axis, n..=n)).collect::<Vec<_>>()
-            };
-            parts = parts.iter().flat_map(cut).collect();
-        }
+        let parts = windows.clone().taps(&self.slides);
         let mut terms = parts.into_iter().enumerate().map(|(place, part)| term(part, &place));
         let first = terms.next().expect("a window is not empty")?;
         terms.try_fold(first, |total, next| {

@@ -116,8 +116,7 @@ impl Tensor {
 /// For each row, the largest f32 in 2⁻⁶⁴..2⁶⁴ at which `is_short` holds. Where that says that the
 /// tokens nearer to the peak are too few, it is the gap of the last token to keep.
 ///
-/// Each round tries all values of four more bits, along the axis before the tokens'. That is sixteen
-/// kernels, where sorting a vocabulary takes over a hundred.
+/// Each round tries all values of four more bits, along the axis before the tokens'.
 fn widest_gap(device: &Device, is_short: impl Fn(&Tensor) -> Tensor) -> Result<Tensor> {
     let best = |candidates: Tensor, so_far: &Tensor| {
         is_short(&candidates).select(&candidates, so_far).max_keepdim(-2)

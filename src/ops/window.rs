@@ -4,6 +4,7 @@
 //! are views of that order, and fusion keeps it through the elementwise ops between them.
 
 use crate::error::bail;
+use crate::tensor::shape::AxisSet;
 use crate::{Result, Tensor};
 use fusegrad_fusion::{Kind, Permutation, View};
 use fusegrad_kernels::Shape;
@@ -92,10 +93,22 @@ impl Slide {
         (self.size - 1).saturating_mul(self.dilation)
     }
 
+    /// The windows over a convolution's upstream gradient that give its input's, if there are such.
+    /// With a stride, they would hold mostly zeros.
+    pub fn mirrored(&self) -> Option<Self> {
+        let padding = self.reach().checked_sub(self.padding)?;
+        (self.stride == 1).then_some(Self { padding, ..*self })
+    }
+
     /// Whether each window starts where the one before ends.
     fn tiles(self) -> bool {
         self.size == self.stride && self.dilation == 1
     }
+}
+
+/// The axes of [`Tensor::windows`] along which one window's elements lie.
+pub(super) fn sizes(slides: &[Slide]) -> AxisSet {
+    AxisSet::of(2 * slides.len() + 1, |axis| axis > 0 && axis % 2 == 0)
 }
 
 impl Tensor {
@@ -134,6 +147,14 @@ impl Tensor {
             x = x.view(View::Unfold { axis: axis as u8, step, dilation }, shape)?;
         }
         Ok(x)
+    }
+
+    /// For each place in a window, that element of all these windows.
+    pub(super) fn taps(self, slides: &[Slide]) -> Vec<Self> {
+        (2..).step_by(2).zip(slides).fold(vec![self], |parts, (axis, slide)| {
+            let cut = |part: Self| (0..slide.size).map(move |nth| part.slice(axis, nth..=nth));
+            parts.into_iter().flat_map(cut).collect()
+        })
     }
 
     /// The reverse of [`windows`](Self::windows): adds each element to its place in `shape`.

@@ -23,10 +23,11 @@ impl Example {
             arguments.iter().map(|(_, shape, dtype)| (&shape[..], *dtype)).collect();
         let sketch = Sketch::of(&types, |inputs| record(operation, inputs))?;
         let is_it = |launch: &&Launch| {
-            use fusegrad_kernels::Kernel::{CheckIndex, Gather, Reduce, ScatterAdd};
+            use fusegrad_kernels::Kernel::{CheckIndex, Gather, Reduce, ScatterAdd, Sort};
             match operation {
                 "check_index" => matches!(launch.kernel, CheckIndex { .. }),
                 "gather" | "scatter_add" => matches!(launch.kernel, Gather(_) | ScatterAdd(_)),
+                "merge_sort" => launch.kernel == Sort,
                 "attention" => matches!(launch.kernel, Reduce { .. }),
                 // The table of angles comes first.
                 "rope" => launch
@@ -54,6 +55,7 @@ fn arguments(operation: &str, variant: &str) -> Vec<Argument> {
     match (family(operation), operation) {
         (_, "gather" | "check_index") => vec![floats("x", &[1000]), indices(length)],
         (_, "scatter_add") => vec![floats("x", &[1000]), indices(1024), floats("addend", &[1024])],
+        (_, "merge_sort") => vec![floats("x", &[500])],
         (_, "rope") => vec![floats("x", &[32, 256, 64])],
         (_, "attention") => {
             vec![floats("queries", &[rows.min(256), 64]), floats("keys", &[length, 64])]
@@ -104,6 +106,7 @@ fn record(operation: &str, inputs: &[Tensor]) -> Result<Tensor> {
         "gated_ffn" => x.gated_ffn(&inputs[1], &inputs[2], &inputs[2].t(), Activation::Silu),
         "attention" => x.attention(&inputs[1], &inputs[1], Attention::new()),
         "sample" => x.sample(Sampling::new()),
+        "merge_sort" => x.argsort(0, false),
         "rope" => x.rope(Rope::new()),
         "matmul" => x.matmul(&inputs[1]),
         "gather" | "check_index" => x.gather(0, &inputs[1]),

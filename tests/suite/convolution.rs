@@ -19,7 +19,11 @@ fn convolutions_with_every_setting() {
         check!(&[F32]; x = [2, 4, 7, 6], w = [6, 4, 3, 2] => x.conv2d(w, window));
         check!(&[F32]; x = [2, 4, 7, 6], w = [6, 2, 3, 2] => x.conv2d(w, Window { groups: 2, ..window }));
     }
-    check!(&[F32]; x = [2, 8, 5, 5], w = [8, 1, 3, 3] => x.conv2d(w, Window { groups: 8, ..SAME }));
+    for window in [SAME, HALVING] {
+        check!(&[F32]; x = [2, 8, 5, 6], w = [8, 1, 3, 2] => x.conv2d(w, Window { groups: 8, ..window }));
+    }
+    check!(&[F32]; x = [1, 3, 7, 8], w = [3, 1, 7, 7] => x.conv2d(w, Window { groups: 3, ..SAME }));
+    check!(&[F32]; x = [2, 3, 4, 4], w = [6, 1, 3, 3] => x.conv2d(w, Window { groups: 3, ..SAME }));
     check!(&[F32]; x = [2, 3, 4, 4], w = [5, 3, 1, 1] => x.conv2d(w, Window::default()));
     let window = Window { padding: [2], dilation: [2], ..Window::default() };
     check!(&[F32]; x = [3, 2, 11], w = [5, 2, 3] => x.conv1d(w, window));

@@ -33,10 +33,6 @@ fn gated_ffn(b: &Bench, hidden: usize) -> Result<Step> {
     })
 }
 
-fn topk(b: &Bench, k: usize) -> Result<Step> {
-    b.values([b.fixed([1, 50257])], move |[x]| x.topk(k, 1).into())
-}
-
 fn attention(b: &Bench, length: usize) -> Result<Step> {
     b.value([(); 3].map(|()| b.fixed([1, 4, length, 64])), causal_attention)
 }
@@ -50,8 +46,6 @@ pub fn thresholds() -> Vec<Case> {
         pair("rms_norm_matmul", "matmulRmsNorm.columnsUpTo", [4096, 0], rms_norm_matmul),
         pair("gated_ffn_1024", "ffn.multiOutputUpTo", [1 << 20, 0], |b| gated_ffn(b, 1024)),
         pair("gated_ffn_4096", "ffn.multiOutputUpTo", [1 << 20, 0], |b| gated_ffn(b, 4096)),
-        pair("topk_10", "sample.singlePassTopKUpTo", [100, 0], |b| topk(b, 10)),
-        pair("topk_100", "sample.singlePassTopKUpTo", [100, 0], |b| topk(b, 100)),
         pair("attention_1024", "attention.chunkRows", [256, 1024], |b| attention(b, 1024)),
         pair("attention_4096", "attention.chunkedUpTo", [2048, 4096], |b| attention(b, 4096)),
         pair("rms_norm", "rmsNorm.smallUpTo", [256, 255], rms_norm),

@@ -13,6 +13,7 @@ pub fn launches(work: &Work, number: usize) -> Vec<Launch> {
     let mut output = operand(work, number, Layout::contiguous(&task.shape));
     match task.kind {
         Kind::CheckIndex(bound) => vec![launch(Kernel::CheckIndex { bound }, inputs, output)],
+        Kind::Order { .. } => vec![launch(Kernel::Sort, inputs, output)],
         Kind::Gather(axis) => {
             let axis = index_along(&mut inputs[0], axis, &task.shape);
             vec![launch(Kernel::Gather(axis), inputs, output)]

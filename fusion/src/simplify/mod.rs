@@ -95,6 +95,20 @@ impl Simplifier<'_> {
                     self.number(&tensors[0]).unwrap_or_else(|| Arg::Tensor(tensors[0].clone()));
                 [base].into_iter().chain(tensors.into_iter().skip(1).map(Arg::Tensor)).collect()
             }
+            Kind::Order { descending } => {
+                let lines = tensors.remove(0);
+                let is_wide = self.tasks[lines.task].dtype.ty().is_wide();
+                let (shape, dtype) =
+                    (lines.layout.shape.clone(), if is_wide { DType::I64 } else { DType::I32 });
+                let args = smallvec![self.elementwise_arg(lines)];
+                smallvec![Arg::Tensor(self.add(
+                    Kind::Map(Op::OrderKey(descending)),
+                    args,
+                    &shape,
+                    dtype,
+                    origin
+                ))]
+            }
             Kind::Matmul => return self.product(node, &tensors, origin),
             Kind::Concat(_) | Kind::Unslice { .. } => return self.assemble(node, origin),
             _ => tensors.into_iter().map(Arg::Tensor).collect(),

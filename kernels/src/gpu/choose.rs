@@ -108,6 +108,7 @@ impl<'a> Chooser<'a> {
             Kernel::Reduce { .. } => names::REDUCE,
             Kernel::Matmul { .. } => return Some(names::MATMUL),
             Kernel::CheckIndex { .. } => return Some(names::CHECK_INDEX),
+            Kernel::Sort => return Some(names::MERGE_SORT),
             Kernel::Gather(_) => return Some(names::GATHER),
             Kernel::ScatterAdd(_) => return Some(names::SCATTER_ADD),
             Kernel::Custom(_) => return None,
@@ -144,7 +145,7 @@ impl<'a> Chooser<'a> {
         variant.workgroup[0].min(self.capabilities.workgroup) as usize
     }
 
-    /// The lanes in a workgroup of a gather or scatter.
+    /// The lanes in a workgroup of a gather, a scatter or a sort.
     pub fn workgroup(&self) -> usize {
         self.lanes(self.choose(&[]))
     }

@@ -1,6 +1,7 @@
 //! Elementwise tensor ops, and the scalar instructions that each stands for.
 
 mod cast;
+mod order;
 mod random;
 
 pub use cast::narrow;
@@ -58,6 +59,8 @@ pub enum Op {
     Not,
     /// `if condition { a } else { b }`.
     Select,
+    /// An i32, or for 64 bits an i64, that sorts as the operand does, or in reverse if the flag is set.
+    OrderKey(bool),
     /// A uniform draw from `0..1`, made from a u32 position and two u32 key words.
     Uniform,
     /// A standard normal draw, made likewise.
@@ -141,6 +144,7 @@ impl Op {
             Self::Xor => a ^ b(),
             Self::Not => !a,
             Self::Select => a.select(b(), c()),
+            Self::OrderKey(is_descending) => order::key(a, is_descending),
             Self::Uniform => random::uniform(a, [b(), c()], dtype),
             Self::Normal => random::normal(a, [b(), c()], dtype.ty()),
         };

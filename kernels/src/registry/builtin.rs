@@ -14,6 +14,7 @@ pub mod names {
     pub const CHECK_INDEX: &str = "check_index";
     pub const GATHER: &str = "gather";
     pub const SCATTER_ADD: &str = "scatter_add";
+    pub const MERGE_SORT: &str = "merge_sort";
 
     pub const SCALAR: &str = "scalar";
     pub const VEC4: &str = "vec4";
@@ -61,7 +62,7 @@ pub enum Family {
     Rows,
     /// Matrix products.
     Matmul,
-    /// Gathers and scatters.
+    /// Gathers, scatters and sorts.
     Indexed,
 }
 
@@ -86,6 +87,7 @@ static OPERATIONS: LazyLock<BTreeMap<String, (Family, String)>> = LazyLock::new(
         ("softmax", Family::Rows, "Softmax: the maximum of a row, then its sum"),
         (CHECK_INDEX, Family::Rows, "Finds the first index that is out of range"),
         (MATMUL, Family::Matmul, "A batched matrix product, and the elementwise work after it"),
+        (MERGE_SORT, Family::Indexed, "Finds the order of each row's keys, or its first few"),
         (GATHER, Family::Indexed, "Reads elements at indices"),
         (SCATTER_ADD, Family::Indexed, "Adds elements at indices, in a fixed order"),
     ];

@@ -18,8 +18,7 @@ pub struct Thresholds {
     pub softmax: SoftmaxThresholds,
     /// For `gated_ffn`.
     pub ffn: FfnThresholds,
-    /// For `topk`.
-    pub sample: SampleThresholds,
+
     /// For `rope`.
     pub rope: RopeThresholds,
     /// For `attention`.
@@ -67,14 +66,6 @@ pub type RmsNormThresholds = SoftmaxThresholds;
 pub struct FfnThresholds {
     /// The largest intermediate size for which one kernel computes both the gate and what it gates.
     pub multi_output_up_to: usize,
-}
-
-/// For choosing the largest elements of a row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct SampleThresholds {
-    /// The largest `k` for which row kernels pick them one by one. A sorting network finds more.
-    pub single_pass_top_k_up_to: usize,
 }
 
 /// What a rotary embedding takes where its options say nothing.
@@ -126,7 +117,7 @@ impl Default for Thresholds {
             rms_norm: RmsNormThresholds { small_up_to: 256 },
             softmax: SoftmaxThresholds { small_up_to: 256 },
             ffn: FfnThresholds { multi_output_up_to: 1024 },
-            sample: SampleThresholds { single_pass_top_k_up_to: 100 },
+
             rope: RopeThresholds { theta: 10_000.0, start_position: 0 },
             attention: AttentionThresholds { chunk_rows: 256, chunked_up_to: 2048 },
             dispatch: DispatchThresholds { two_dimensional_above: 65_535 },

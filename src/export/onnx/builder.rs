@@ -46,6 +46,13 @@ impl Builder {
         self.push(op_type, inputs, attributes, self.fresh_name(op_type))
     }
 
+    /// The next output of the last op.
+    pub fn further_output(&self) -> Value {
+        let name = self.fresh_name("output");
+        self.graph.borrow_mut().node.last_mut().expect("there is an op").output.push(name.clone());
+        self.named(name)
+    }
+
     pub fn cast(&self, value: Value, from: DType, to: DType) -> Value {
         if from == to {
             return value;

@@ -110,6 +110,7 @@ impl Formulas<'_> {
             Op::ChainMul => unless_zero(direct("Mul")),
             Op::ChainDiv => unless_zero(direct("Div")),
             Op::Cast | Op::Not | Op::Compare(_) | Op::Select => unreachable!("`map` writes {op}"),
+            Op::OrderKey(_) => unreachable!("only fusion makes keys"),
             Op::Uniform | Op::Normal => unreachable!("the probe refuses draws"),
         }
     }

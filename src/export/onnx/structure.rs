@@ -43,6 +43,7 @@ impl Structural<'_> {
                 graph.op_with("GatherElements", &[self.first(), self.widened(1)], along(axis))
             }
             Kind::ScatterAdd(axis) => self.scatter_add(axis, [0, 1, 2].map(|n| self.widened(n))),
+            Kind::Order { descending } => self.order(descending),
             Kind::Concat(axis) => {
                 let parts: Vec<Value> = self.operands.iter().map(|part| part.0).collect();
                 graph.op_with("Concat", &parts, along(axis))
@@ -109,6 +110,20 @@ impl Structural<'_> {
         let [start, end, axis, step] =
             [start.fixed, end, axis as i64, step].map(|number| graph.integers([number]));
         graph.op("Slice", &[self.first(), start, end, axis, step])
+    }
+
+    /// ONNX does not say where NaN goes, so it ties with +∞.
+    fn order(&self, descending: bool) -> Value {
+        let (graph, dtype, shape) = (self.graph, wide(self.operands[0].1), &self.sizes.shape);
+        let mut keys = self.widened(0);
+        if dtype.is_float() {
+            let is_nan = graph.op("IsNaN", &[keys]);
+            keys = graph.op("Where", &[is_nan, graph.number(f64::INFINITY, dtype), keys]);
+        }
+        let (count, largest) =
+            (graph.sizes(&shape[shape.len() - 1..]), Attribute::int("largest", descending.into()));
+        graph.op_with("TopK", &[keys, count], vec![largest]);
+        graph.cast(graph.further_output(), DType::I64, DType::U32)
     }
 
     fn unfold(&self, axis: usize, steps: [usize; 2]) -> Value {

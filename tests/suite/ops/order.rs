@@ -2,13 +2,10 @@
 
 use super::*;
 
-const BY_NETWORK: &str = r#"{ "sample": { "singlePassTopKUpTo": 0 } }"#;
-
 #[test]
 fn values_and_gradients_match_pytorch() {
     like_pytorch!("sort", x => x.sort(1, false).0);
     like_pytorch!("topk", x => x.topk(2, -1).0);
-    like_pytorch!(under BY_NETWORK; "topk", x => x.topk(2, -1).0);
 }
 
 /// Asserts the first `k` of a stable sort of each row, in which NaN is the largest.
@@ -37,21 +34,19 @@ fn awkward(length: usize, dtype: DType, device: &Device) -> Tensor {
 }
 
 #[test]
-fn ties_keep_their_order_and_nan_is_the_largest() -> Result<()> {
-    let (device, networked) = (device(), device());
-    networked.override_thresholds(BY_NETWORK)?;
-    let cases = [(1, 1, F32), (2, 1, F32), (13, 3, F32), (64, 5, F32), (300, 8, F32), (9, 2, I32)];
-    for (length, k, dtype) in cases.into_iter().chain([(5, 2, Bool), (6, 6, BF16)]) {
-        for device in [&device, &networked] {
-            let x = awkward(length, dtype, device);
-            assert_ordered(&x, x.topk(k, 1), k, true);
-            assert_ordered(&x, x.bottomk(k, 1), k, false);
-        }
+fn ties_keep_their_order_and_nan_is_the_largest() {
+    let device = device();
+    let lengths =
+        [(1, 1), (2, 1), (13, 3), (64, 5), (300, 8), (513, 70)].map(|(length, k)| (length, k, F32));
+    let types = [F64, BF16, I32, U32, I64, I8, Bool].map(|dtype| (9, 2, dtype));
+    for (length, k, dtype) in lengths.into_iter().chain(types).filter(|case| runs(&device, case.2))
+    {
         let x = awkward(length, dtype, &device);
+        assert_ordered(&x, x.topk(k, 1), k, true);
+        assert_ordered(&x, x.bottomk(k, 1), k, false);
         assert_ordered(&x, x.sort(1, true), length, true);
         assert_ordered(&x, x.sort(1, false), length, false);
     }
-    Ok(())
 }
 
 #[test]
@@ -59,19 +54,6 @@ fn long_rows_are_sorted() {
     let x = awkward(20_000, F32, &device());
     assert_ordered(&x, x.sort(1, false), 20_000, false);
     assert_ordered(&x, x.topk(101, 1), 101, true);
-}
-
-#[test]
-fn the_threshold_chooses_between_row_kernels_and_the_network() -> Result<()> {
-    let device = device();
-    let x = noise(&[2, 500], 0, &device);
-    let reduces = |limit: usize| -> Result<bool> {
-        device.override_thresholds(&format!(r#"{{"sample":{{"singlePassTopKUpTo":{limit}}}}}"#))?;
-        let plan = explain([x.topk(3, 1).1])?;
-        Ok(plan.kernels.iter().any(|kernel| kernel.ops.contains(&"max".into())))
-    };
-    assert_eq!([reduces(3)?, reduces(2)?], [true, false]);
-    Ok(())
 }
 
 #[test]

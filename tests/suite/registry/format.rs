@@ -122,8 +122,10 @@ fn the_built_in_registry_is_complete_and_reads_back() -> Result<()> {
 #[test]
 fn stored_files_of_version_1_load() -> Result<()> {
     let device = device();
-    device
-        .register_file(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/registry_v1.json"))?;
+    device.register_file(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/fixtures/registry-v1-overrides.json"
+    ))?;
     assert_eq!(device.registry()?.resolve("softmax", "small")?.workgroup, [128, 1, 1]);
 
     let stored = json!({

@@ -50,7 +50,7 @@ pub unsafe fn run(launch: &Launch, context: Context<'_>, number: usize) -> Resul
     }
 }
 
-fn elements<T>(operand: &Operand, context: Context<'_>) -> *mut T {
+pub fn elements<T>(operand: &Operand, context: Context<'_>) -> *mut T {
     let Place::Slot(slot) = operand.place else { unreachable!("checked to be in memory") };
     context.slots[slot].0.cast()
 }
@@ -148,11 +148,46 @@ unsafe fn scatter<T: Copy>(
     let indices = elements::<u32>(index, context);
     let layouts = [&addend.layout, &index.layout, &output.layout];
     // SAFETY: the layouts lie inside their slots, the output's however far it is displaced.
-    for_each(layouts, |[read, at, write]| unsafe {
-        let target = write + displacement(*indices.offset(at), axis);
-        *to.offset(target) = add(target as usize, *to.offset(target), *from.offset(read));
+    for_each_run(layouts, 0..layouts[0].count(), |[read, at, write], steps, count| unsafe {
+        let target = |n: isize| {
+            write + n * steps[2] + displacement(*indices.offset(at + n * steps[1]), axis)
+        };
+        if steps == [1, 0, 1] {
+            // One index takes a whole row.
+            let (first, addends) =
+                (target(0), std::slice::from_raw_parts(from.offset(read), count));
+            let totals = std::slice::from_raw_parts_mut(to.offset(first), count);
+            for (position, (total, &addend)) in
+                (first as usize..).zip(totals.iter_mut().zip(addends))
+            {
+                *total = add(position, *total, addend);
+            }
+            return;
+        }
+        for n in 0..count as isize {
+            let target = target(n);
+            *to.offset(target) =
+                add(target as usize, *to.offset(target), *from.offset(read + n * steps[0]));
+        }
     });
     Ok(())
+}
+
+/// Whether the indices are one line, of which no value comes too often for plain additions.
+unsafe fn has_few_repeats(launch: &Launch, context: Context<'_>, axis: IndexedAxis) -> bool {
+    let (index, length) = (&launch.inputs[1], launch.shape()[axis.axis]);
+    if index.layout.distinct() != length || index.layout.strides[axis.axis] == 0 {
+        return false;
+    }
+    // Values that share a counter can only make it too high.
+    let mut counts = vec![0; length.min(axis.size).next_power_of_two()];
+    let (first, mask) =
+        (elements::<u32>(index, context).wrapping_add(index.layout.offset), counts.len() - 1);
+    for n in 0..length as isize {
+        // SAFETY: the line lies inside its slot.
+        counts[unsafe { *first.offset(n * index.layout.strides[axis.axis]) } as usize & mask] += 1;
+    }
+    counts.into_iter().all(|count: usize| count <= PLAIN_ADDITIONS)
 }
 
 /// Long runs of additions carry their rounding errors along (Kahan's summation).
@@ -164,7 +199,10 @@ unsafe fn scatter_floats<T>(
 where
     T: Copy + Default + Into<f64> + std::ops::Add<Output = T> + std::ops::Sub<Output = T>,
 {
-    if launch.shape()[axis.axis] <= PLAIN_ADDITIONS {
+    // SAFETY: the caller's.
+    if launch.shape()[axis.axis] <= PLAIN_ADDITIONS
+        || unsafe { has_few_repeats(launch, context, axis) }
+    {
         // SAFETY: the caller's.
         return unsafe { scatter(launch, context, axis, |_, a: T, b| a + b) };
     }

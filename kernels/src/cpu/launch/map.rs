@@ -95,7 +95,15 @@ fn with_rows_and_columns(launch: &Launch) -> Vec<Operand> {
         }
     }
     let shape = &operands[0].layout.shape;
-    let (rows, last) = (row_axis(shape, 0..shape.len() - 1), shape.len() - 1);
+    let last = shape.len() - 1;
+    // A transposed operand is copied fastest where the rows run along its own memory.
+    let is_transposed =
+        |o: &&Operand| o.layout.strides[last].abs() > 1 && o.layout.distinct() == o.layout.count();
+    let dense = operands
+        .iter()
+        .filter(is_transposed)
+        .find_map(|o| o.layout.strides.iter().position(|&s| s == 1));
+    let rows = dense.filter(|&axis| shape[axis] >= 8).unwrap_or_else(|| row_axis(shape, 0..last));
     move_axis(operands.iter_mut(), rows, last - 1);
     operands
 }

@@ -6,6 +6,7 @@ mod pass;
 mod product;
 mod reduce;
 mod scratch;
+mod sort;
 
 use super::compiler::Compiler;
 use super::threads::Threads;
@@ -38,6 +39,7 @@ pub enum Prepared {
     Map(map::Map),
     Reduce(reduce::Reduce),
     Product(Box<product::Product>),
+    Sort(Launch),
     Indexed(Launch),
 }
 
@@ -51,6 +53,7 @@ impl Prepared {
             Kernel::Matmul { factors, epilogue } => {
                 Self::Product(Box::new(product::Product::new(launch, factors, epilogue, compiler)))
             }
+            Kernel::Sort => Self::Sort(launch.clone()),
             _ => Self::Indexed(launch.clone()),
         }
     }
@@ -67,6 +70,7 @@ impl Prepared {
                 Self::Map(map) => map.run(context),
                 Self::Reduce(reduce) => reduce.run(context),
                 Self::Product(product) => product.run(context),
+                Self::Sort(launch) => return sort::run(launch, context),
                 Self::Indexed(launch) => return indexed::run(launch, context, number),
             }
         }
@@ -84,7 +88,8 @@ fn task_count(launch: &Launch, threads: usize) -> usize {
 
     let instructions = launch.program().map_or(32, |program| program.instrs.len());
     let bytes: usize = launch.reads().chain(&launch.outputs).map(|o| o.dtype.size()).sum();
-    let work = launch.outputs[0].layout.count().saturating_mul(instructions + bytes);
+    let first = launch.inputs.first().unwrap_or(&launch.outputs[0]);
+    let work = first.layout.count().saturating_mul(instructions + bytes);
     match work / (WORK_PER_FORK / 2) {
         tasks if threads == 1 || tasks < 2 => 1,
         tasks if tasks < threads => tasks,

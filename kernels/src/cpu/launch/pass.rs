@@ -130,6 +130,9 @@ impl Pass {
     }
 }
 
+/// Half a cache line of f32.
+const ROWS_AT_ONCE: usize = 8;
+
 /// The distinct elements that an operand has in a block.
 struct Window {
     first: isize,
@@ -168,6 +171,27 @@ impl Window {
     unsafe fn fill<T>(&self, target: Address, element: impl Fn(isize) -> T) {
         // SAFETY: the caller gives aligned scratch with room for the window.
         let target = unsafe { std::slice::from_raw_parts_mut(target.0.cast::<T>(), self.count()) };
+        // A transpose reads its cache lines one after another, since they may all fall into one set.
+        if self.rows >= ROWS_AT_ONCE && self.steps[0].abs() < self.steps[1].abs() {
+            for first_row in (0..self.rows).step_by(ROWS_AT_ONCE) {
+                // The last rows overlap those before.
+                let first_row = first_row.min(self.rows - ROWS_AT_ONCE);
+                let lines = target[first_row * self.columns..].as_mut_ptr();
+                for column in 0..self.columns {
+                    let start = self.first
+                        + first_row as isize * self.steps[0]
+                        + column as isize * self.steps[1];
+                    for row in 0..ROWS_AT_ONCE {
+                        // SAFETY: the window has these rows.
+                        unsafe {
+                            *lines.add(row * self.columns + column) =
+                                element(start + row as isize * self.steps[0])
+                        }
+                    }
+                }
+            }
+            return;
+        }
         for (row, line) in target.chunks_exact_mut(self.columns).enumerate() {
             let start = self.first + row as isize * self.steps[0];
             for (column, slot) in line.iter_mut().enumerate() {

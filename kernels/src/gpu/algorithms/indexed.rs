@@ -1,17 +1,15 @@
 //! Kernels whose addresses depend on data: index checks, gathers and scatters.
 
 use super::reduce::reduce;
+use super::sort::{Runs, SHORT_RUN};
 use crate::gpu::choose::{BUSY_LANES, Chooser};
 use crate::gpu::shader::ShaderBuilder;
 use crate::gpu::{Check, Dispatch, Sequence};
 use crate::ir::{Builder, Fold, Ty, Val};
 use crate::{DType, IndexedAxis, Kernel, Launch, Layout, Operand, Place, narrow};
 
-/// The indices that one dispatch of a scatter goes through.
-const SCATTER_RUN: usize = 4096;
-
-/// So many are loaded together, and mostly passed over together.
-const SCATTER_BATCH: usize = 8;
+/// A line of up to this many indices takes less time to go through than to sort.
+const LONGEST_SCANNED: usize = 16;
 
 /// A check is a reduction that finds the first bad position, and then the index there.
 pub fn check(
@@ -88,8 +86,9 @@ pub fn gather(launch: &Launch, axis: IndexedAxis, chooser: &Chooser<'_>) -> Disp
     shader.finish(workgroup as u32, count.div_ceil(workgroup))
 }
 
-/// Atomic additions would make the order, and so the bits, depend on timing. Instead a lane goes
-/// through a whole line of indices, and adds those that fall to it: the ones in its bucket.
+/// Atomic additions would make the order, and so the bits, depend on timing. Instead, a lane adds up a
+/// stretch of a line of indices: all of it where there are lines enough, and otherwise one value's,
+/// after a stable sort. A dispatch takes one run of each line, which bounds a lane's loop.
 pub fn scatter_add(
     launch: &Launch,
     axis: IndexedAxis,
@@ -97,64 +96,96 @@ pub fn scatter_add(
     sequence: &mut Sequence,
 ) {
     let (addend, indices, output) = (&launch.inputs[0], &launch.inputs[1], &launch.outputs[0]);
-    let mut lines = launch.shape().to_vec();
-    let length = std::mem::replace(&mut lines[axis.axis], 1);
-    let (line_count, workgroup) = (lines.iter().product::<usize>(), chooser.workgroup());
-    let buckets = (BUSY_LANES / line_count).clamp(1, axis.size).next_power_of_two();
-    let ty = output.dtype.ty();
+    let (length, workgroup) = (launch.shape()[axis.axis], chooser.workgroup());
+    let is_scanned = length <= LONGEST_SCANNED || output.layout.count() / length >= BUSY_LANES;
+    let sorted = (!is_scanned).then(|| sorted_lines(indices, axis.axis, workgroup, sequence));
+    let (indices, places) =
+        sorted.as_ref().map_or((indices, None), |[keys, places]| (keys, Some(places)));
 
-    for start in (0..length).step_by(SCATTER_RUN) {
+    for start in (0..length).step_by(SHORT_RUN) {
+        let (mut lanes, count) = (launch.shape().to_vec(), SHORT_RUN.min(length - start));
+        lanes[axis.axis] = if is_scanned { 1 } else { count };
         let shader = ShaderBuilder::default();
         let s = &shader;
-        let (bucket, line) =
-            (s.group() * s.constant(workgroup) + s.lane()).div_rem(s.parameter(line_count));
-        let mask = s.parameter(buckets - 1);
-        s.when(bucket.le(mask), || {
-            let mut at = s.unravel(line, &lines);
-            let (none, zero) = (s.constant(u32::MAX as usize), s.values.bits(ty, 0));
+        let (nth, lane_count) =
+            (s.group() * s.constant(workgroup) + s.lane(), lanes.iter().product());
+        s.when(nth.lt(s.parameter(lane_count)), || {
+            let line = s.unravel(nth, &lanes);
+            let read = |operand: &Operand, position| {
+                let mut at = line.clone();
+                at[axis.axis] = position;
+                s.read(operand, &at, 1)[0]
+            };
+            let (start, end) = (s.parameter(start), s.parameter(start + count));
+            let first = start + line[axis.axis];
+            let own = read(indices, first);
+            let leads = first.eq(start) | read(indices, first.at_least(start + 1.0) - 1.0).ne(own);
+
             // Additions to one element in a row meet in a register first, which is faster and more
             // accurate.
-            let (target, total) = (s.variable(none), s.variable(zero));
-            let flush = |at: &[Val<'_>]| {
-                s.when(target.get().ne(none), || {
-                    let (to, address) =
-                        (s.memory(output), moved(s, output, at, target.get(), axis));
-                    s.store(
-                        to,
-                        address,
-                        &[narrow(s.load(to, address, 1)[0] + total.get(), output.dtype)],
-                    );
-                });
+            let zero = s.values.bits(output.dtype.ty(), 0);
+            let (target, total, next) = (s.variable(own), s.variable(zero), s.variable(first));
+            let flush = || {
+                let (to, address) = (s.memory(output), moved(s, output, &line, target.get(), axis));
+                s.store(
+                    to,
+                    address,
+                    &[narrow(s.load(to, address, 1)[0] + total.get(), output.dtype)],
+                );
             };
-            let line_start = at.clone();
-            let end = s.parameter(length.min(start + SCATTER_RUN));
-            s.repeat(s.parameter(start), end, s.constant(SCATTER_BATCH), |first| {
-                let batch = (0..SCATTER_BATCH).map(|nth| {
-                    let position = first + s.constant(nth);
-                    at[axis.axis] = position.at_most(end - 1.0);
-                    let index = s.read(indices, &at, 1)[0];
-                    (at.clone(), index, (index & mask).eq(bucket) & position.lt(end))
-                });
-                let batch: Vec<_> = batch.collect();
-                let has_any = batch.iter().map(|entry| entry.2).reduce(|any, next| any | next);
-                s.when(has_any.expect("a batch is not empty"), || {
-                    for (at, index, is_ours) in batch {
-                        s.when(is_ours, || {
-                            let term = s.read(addend, &at, 1)[0];
-                            s.when(index.ne(target.get()), || {
-                                flush(&line_start);
-                                target.set(index);
-                                total.set(zero);
-                            });
-                            total.set(total.get() + term);
+            let goes_on = || {
+                let position = next.get();
+                let is_within = position.lt(end);
+                if is_scanned {
+                    is_within
+                } else {
+                    is_within & read(indices, position.at_most(end - 1.0)).eq(own)
+                }
+            };
+            s.when(leads, || {
+                s.repeat_while(goes_on, || {
+                    let position = next.get();
+                    if is_scanned {
+                        let index = read(indices, position);
+                        s.when(index.ne(target.get()), || {
+                            flush();
+                            target.set(index);
+                            total.set(zero);
                         });
                     }
+                    let place = places.map_or(position, |places| read(places, position));
+                    total.set(total.get() + read(addend, place));
+                    next.set(position + 1.0);
                 });
+                flush();
             });
-            flush(&line_start);
         });
-        sequence
-            .dispatches
-            .push(shader.finish(workgroup as u32, (line_count * buckets).div_ceil(workgroup)));
+        sequence.dispatches.push(shader.finish(workgroup as u32, lane_count.div_ceil(workgroup)));
     }
+}
+
+/// The indices in sorted runs along `axis`, and where each came from. Lines that a broadcast repeats are
+/// sorted once.
+fn sorted_lines(
+    indices: &Operand,
+    axis: usize,
+    workgroup: usize,
+    sequence: &mut Sequence,
+) -> [Operand; 2] {
+    let Layout { shape, strides, offset } = &indices.layout;
+    let (last, own) =
+        (
+            shape.len() - 1,
+            |other: usize| if other == axis || strides[other] != 0 { shape[other] } else { 1 },
+        );
+    let swapped = || {
+        (0..=last)
+            .map(|other| if other == axis || other == last { axis + last - other } else { other })
+    };
+    let distinct =
+        Layout::new(&(0..=last).map(own).collect::<Vec<_>>(), strides.iter().copied(), *offset);
+    let keys = Operand { layout: distinct.permute(swapped()), ..*indices };
+    let runs = Runs::of(&keys, [shape[axis].min(SHORT_RUN), SHORT_RUN], None, workgroup, sequence);
+    [runs.keys, runs.places.expect("there was a pass")]
+        .map(|part| Operand { layout: part.layout.permute(swapped()).broadcast(shape), ..part })
 }

@@ -4,6 +4,7 @@ mod indexed;
 mod map;
 mod matmul;
 mod reduce;
+mod sort;
 
 use super::Sequence;
 use super::choose::Chooser;
@@ -37,6 +38,12 @@ pub fn lower(
         Kernel::CheckIndex { bound } => indexed::check(launch, number, *bound, chooser, sequence),
         Kernel::Gather(axis) => sequence.dispatches.push(indexed::gather(launch, *axis, chooser)),
         Kernel::ScatterAdd(axis) => indexed::scatter_add(launch, *axis, chooser, sequence),
+        Kernel::Sort => {
+            let (keys, places) = (&launch.inputs[0], &launch.outputs[0]);
+            let lengths =
+                [keys, places].map(|operand| operand.layout.shape[launch.shape().len() - 1]);
+            sort::Runs::of(keys, lengths, Some(places), chooser.workgroup(), sequence);
+        }
         Kernel::Custom(_) => unreachable!("it has no chooser"),
     }
     Ok(())

@@ -253,12 +253,21 @@ impl ShaderBuilder {
         step: impl IntoVal<'s>,
         body: impl FnOnce(Val<'s>),
     ) {
-        let counter = self.variable(start);
+        let (counter, index) = (self.variable(start), Cell::new(start));
+        let is_below_end = || {
+            index.set(counter.get());
+            index.get().lt(end)
+        };
+        self.repeat_while(is_below_end, || {
+            body(index.get());
+            counter.set(index.get() + step);
+        });
+    }
+
+    pub fn repeat_while<'s>(&'s self, goes_on: impl FnOnce() -> Val<'s>, body: impl FnOnce()) {
         self.block(Statement::Loop, || {
-            let index = counter.get();
-            self.push(Statement::While(index.lt(end).value()));
-            body(index);
-            counter.set(index + step);
+            self.push(Statement::While(goes_on().value()));
+            body();
         });
     }
 }

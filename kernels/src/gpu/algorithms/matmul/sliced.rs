@@ -28,13 +28,15 @@ pub fn dispatch(job: &Job, side: usize) -> Dispatch {
         let at = share.div_rem(s.constant(side)).into();
         let inputs = tile.inputs(at, width);
 
-        // Neighbouring lanes read neighbouring elements, of the right factor at least.
-        let (slice, member) = if dense_axis(&job.factors[1]) == Axis::Depth {
-            let (member, slice) = tile.lane.div_rem(s.constant(slices));
-            (slice, member)
-        } else {
-            tile.lane.div_rem(s.constant(across * across))
-        };
+        // Neighbouring lanes read neighbouring elements, of the right factor at least. But where
+        // most slices have nothing to do, they had better make up whole subgroups.
+        let (slice, member) =
+            if dense_axis(&job.factors[1]) == Axis::Depth && job.depth() >= slices * BLOCK {
+                let (member, slice) = tile.lane.div_rem(s.constant(slices));
+                (slice, member)
+            } else {
+                tile.lane.div_rem(s.constant(across * across))
+            };
         let firsts =
             <[Val; 2]>::from(member.div_rem(s.constant(across))).map(|n| n * s.constant(BLOCK));
         let sums: Vec<Variable> = (0..BLOCK * BLOCK).map(|_| s.variable(tile.zero)).collect();
