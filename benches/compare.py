@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -20,6 +21,10 @@ BENCHES = Path(__file__).resolve().parent
 OURS = "fusegrad"
 # A peer's name starts with its family.
 FAMILIES = {"torch": "torch_peer.py", "jax": "jax_peer.py", "numpy": "timing.py"}
+# Families of one peer each, in the rivals' crate. They take minutes to build, so are not a default.
+RIVALS = ["burn", "candle"]
+# What `timing.keep_freed_memory` does for the peers in Python.
+KEEP_FREED = f"GLIBC_TUNABLES=glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={2**62}"
 WIDE_PEERS = ["torch-eager", "torch-builtin"]
 TABLE_ROW = "{:<{width}}  {:>12}  {:<25}  {:>12}  {:>7}  {:>9}  {:>9}  {}"
 HEADER = ("workload", f"{OURS} µs", "fastest peer", "peer µs", "speedup", "MB", "peer MB", "")
@@ -105,16 +110,18 @@ def print_row(width: int, *cells: str) -> None:
 
 
 def parse_arguments() -> argparse.Namespace:
+    families = ", ".join([*FAMILIES, *RIVALS])
     parser = timing.workload_parser("Times fusegrad and its peers in turn, and prints the ratios.")
     parser.set_defaults(only=None)
     parser.add_argument(
         "--peers",
         nargs="+",
-        help=f"single peers, such as torch-compile, or whole families: {', '.join(FAMILIES)}",
+        help=f"single peers, such as torch-compile, or whole families: {families}",
     )
     parser.add_argument("--ours", help="our device, where it is not the peers': wgpu beside cuda")
     parser.add_argument("--rounds", type=int, default=1, help="repeats, combined by their median")
     parser.add_argument("--binary", type=Path, help="a prebuilt benchmark, in place of building")
+    parser.add_argument("--rivals", type=Path, help="the same for Burn and Candle")
     parser.add_argument("--json", type=Path, help="a file for the raw JSON lines")
     parser.add_argument("--thresholds", nargs="*", metavar="WORD", help="as --wide; ours only")
     parser.add_argument("--random", type=int, metavar="N", help="draws N sizes of each workload")
@@ -129,8 +136,10 @@ def parse_arguments() -> argparse.Namespace:
     if args.rounds < 1 or (args.random is not None and args.random < 1):
         parser.error("--rounds and --random must be at least 1")
     for peer in args.peers:
-        if family_of(peer) not in FAMILIES:
-            parser.error(f"the peer {peer} is in none of the families {', '.join(FAMILIES)}")
+        if family_of(peer) not in FAMILIES and peer not in RIVALS:
+            parser.error(f"the peer {peer} is in none of the families {families}")
+        if peer in RIVALS and (args.device != "cpu" or args.wide is not None):
+            parser.error(f"{peer} runs only the main workloads, on the CPU")
     return args
 
 
@@ -138,23 +147,30 @@ def family_of(peer: str) -> str:
     return peer.partition("-")[0]
 
 
-def output_of(*command: str) -> str:
-    return subprocess.check_output(command, text=True, cwd=BENCHES.parent)
+def output_of(*command: str, **variables: str) -> str:
+    environment = os.environ | variables
+    return subprocess.check_output(command, text=True, cwd=BENCHES.parent, env=environment)
 
 
-def build_benchmark() -> Path:
-    messages = output_of(
-        "cargo",
-        "bench",
-        "--bench=workloads",
-        "--no-run",
-        "--message-format=json-render-diagnostics",
-    )
+def built(target: str, *command: str, **variables: str) -> Path:
+    """The executable that this Cargo command makes of `target`."""
+    messages = output_of("cargo", *command, "--message-format=json-render-diagnostics", **variables)
     return next(
         Path(message["executable"])
         for message in map(json.loads, messages.splitlines())
-        if message.get("executable") and message["target"]["name"] == "workloads"
+        if message.get("executable") and message["target"]["name"] == target
     )
+
+
+def build_benchmark() -> Path:
+    return built("workloads", "bench", "--bench=workloads", "--no-run")
+
+
+def build_rivals(features: list[str]) -> Path:
+    manifest = f"--manifest-path={BENCHES / 'rivals' / 'Cargo.toml'}"
+    chosen = ["--no-default-features", f"--features={','.join(features)}"]
+    command = ["build", "--release", manifest, *chosen]
+    return built("rivals", *command, RUSTFLAGS="-C target-cpu=native")
 
 
 def select_kinds(wanted: list[str] | None, binary: Path) -> list[str]:
@@ -173,6 +189,14 @@ def peer_commands(peers: list[str], device: str) -> Commands:
             program = [sys.executable, str(BENCHES / "peers" / script)]
             commands[family] = [*program, "--device", device, *narrowed]
     return commands
+
+
+def rival_commands(peers: list[str], prebuilt: Path | None) -> Commands:
+    if not (chosen := [rival for rival in RIVALS if rival in peers]):
+        return {}
+    binary = prebuilt.resolve() if prebuilt else build_rivals(chosen)
+    program = ["env", KEEP_FREED, str(binary), "--device", "cpu"]
+    return {rival: [*program, "--peers", rival] for rival in chosen}
 
 
 def flags_for(workload: timing.Workload, args: argparse.Namespace) -> list[str]:
@@ -257,7 +281,9 @@ def compare(args: argparse.Namespace) -> bool:
     binary = args.binary.resolve() if args.binary else build_benchmark()
     ours = {OURS: [str(binary), "--device", args.ours or args.device]}
     is_alone = args.thresholds is not None
-    runner = Runner(ours if is_alone else ours | peer_commands(args.peers, args.device), args)
+    peers = [] if is_alone else args.peers
+    theirs = peer_commands(peers, args.device) | rival_commands(peers, args.rivals)
+    runner = Runner(ours | theirs, args)
     if args.json:
         args.json.write_text("")
     if is_alone:
