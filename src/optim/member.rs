@@ -3,7 +3,7 @@
 use super::{Param, distinct, expect_below};
 use crate::checkpoint::{State, Value};
 use crate::tensor::op;
-use crate::{Result, Tensor};
+use crate::{DType, Result, Tensor};
 use std::borrow::Borrow;
 
 /// Parameters with a learning rate or a weight decay of their own. What is not set is the optimizer's.
@@ -59,6 +59,8 @@ pub(super) struct Member {
     pub state: Vec<Param>,
     /// How many steps it has had a gradient in.
     pub steps: Value<u64>,
+    /// Under a loss scale, how many of those were skipped, as u32.
+    pub skipped: Option<Param>,
     pub sum: Option<Sum>,
 }
 
@@ -72,12 +74,16 @@ pub(super) struct Sum {
 impl Member {
     pub fn new(param: Param, position: usize) -> Self {
         let (name, steps) = (position.to_string(), Value::new(0));
-        Self { param, name, overrides: None, state: Vec::new(), steps, sum: None }
+        Self { param, name, overrides: None, state: Vec::new(), steps, skipped: None, sum: None }
     }
 
     /// Makes the slots that it lacks, and drops those that it no longer needs.
     #[track_caller]
-    pub fn fit(&mut self, state_tensors: usize, accumulates: bool) {
+    pub fn fit(&mut self, state_tensors: usize, accumulates: bool, may_skip: bool) {
+        if may_skip && self.skipped.is_none() {
+            let zero = || Ok(Tensor::zeros([], DType::U32, self.param.value().device()?));
+            self.skipped = Some(Param::untracked(op("optimizer", zero)));
+        }
         self.state.truncate(state_tensors);
         while self.state.len() < state_tensors {
             self.state.push(self.zeros());
@@ -100,7 +106,9 @@ impl Member {
     /// What a checkpoint saves, given the names of the rule's tensors.
     pub fn saved(&self, names: &[&str]) -> State {
         let state: State = names.iter().copied().zip(self.state.iter().cloned()).collect();
-        let state = state.value("step", &self.steps);
+        let state = self.skipped.iter().fold(state.value("step", &self.steps), |state, skipped| {
+            state.slot("skipped", skipped)
+        });
         match &self.sum {
             Some(sum) => state.slot("sum", &sum.total).value("sum_is_empty", &sum.is_empty),
             None => state,

@@ -1,6 +1,6 @@
 //! Dynamic loss scaling, decided on the device.
 
-use super::{Number, Param, times};
+use super::{Param, times};
 use crate::checkpoint::State;
 use crate::error::bail;
 use crate::graph::Site;
@@ -94,11 +94,6 @@ impl LossScale {
             bail!(Argument, "the loss scale's growth interval must be at least 1");
         }
         Ok(())
-    }
-
-    /// A count of updates, less those that were skipped.
-    pub(super) fn unskipped(&self, count: Number, dtype: DType) -> Number {
-        Number::on_device((-self.skipped().cast(dtype) + count).maximum(1))
     }
 
     /// The next values of its slots.

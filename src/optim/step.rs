@@ -5,7 +5,7 @@ use super::replay::{Attempt, Lesson};
 use super::scaling::{self, LossScale};
 use super::{Number, Param, Rule, Step, Stepper, clip, expect_below, in_type, wide};
 use crate::error::bail;
-use crate::{Gradients, Result, Tensor, no_grad};
+use crate::{DType, Gradients, Result, Tensor, no_grad};
 use smallvec::SmallVec;
 
 /// The members that have a gradient, by position, with that in the type of their state.
@@ -131,8 +131,9 @@ impl<R: Rule> Stepper<R> {
                 first_number: lesson.first_number(position),
                 ..self.step_of(member, factor)
             };
-            if let Some(scale) = self.scaling() {
-                step.count = scale.unskipped(step.count, gradient.dtype()?);
+            if let Some(skipped) = &member.skipped {
+                let unskipped = -skipped.value().cast(gradient.dtype()?) + step.count;
+                step.count = Number::on_device(unskipped);
             }
             self.apply_rule(member, &step, &gradient, &mut updates)?;
         }
@@ -140,6 +141,11 @@ impl<R: Rule> Stepper<R> {
             for (slot, next) in &mut updates[first_guarded..] {
                 *next = overflows.select(slot.value(), &*next);
             }
+            let counters =
+                moved.iter().filter_map(|&position| self.members[position].skipped.as_ref());
+            updates.extend(
+                counters.map(|skipped| (skipped, skipped.value() + overflows.cast(DType::U32))),
+            );
             updates.extend(scale.updates(&overflows));
         }
         if let Some((slot, norm)) = self.norm.as_ref().zip(norm.as_ref()) {

@@ -139,9 +139,10 @@ impl<R: Rule> Stepper<R> {
     /// Scales the loss, and skips each update whose gradients are not finite. The gradients must then
     /// come from [`Optimizer::backward`].
     #[must_use]
+    #[track_caller]
     pub fn loss_scale(mut self, scale: LossScale) -> Self {
         self.options.scale = Some(scale);
-        self
+        self.fitted()
     }
 
     /// Leaves a parameter that got no gradient as it is, with its state, rather than failing.
@@ -182,7 +183,11 @@ impl<R: Rule> Stepper<R> {
     #[track_caller]
     fn fitted(mut self) -> Self {
         for member in &mut self.members {
-            member.fit(self.rule.state().len(), self.options.micro_batches > 1);
+            member.fit(
+                self.rule.state().len(),
+                self.options.micro_batches > 1,
+                self.options.scale.is_some(),
+            );
         }
         self
     }

@@ -208,6 +208,29 @@ fn a_loss_scale_finds_the_range_in_which_f16_keeps_a_gradient() -> Result<()> {
 }
 
 #[test]
+fn skips_while_a_parameter_is_frozen_do_not_count_for_it() -> Result<()> {
+    let device = device();
+    let [early, late] = scalar_params([0.0; 2], &device);
+    let mut optimizer = Adam::new([&early, &late], 1.0).loss_scale(LossScale::new(&device));
+    late.freeze();
+    for slope in [INF, INF, 1.0, 1.0] {
+        if slope == 1.0 {
+            late.unfreeze();
+        }
+        let loss = (early.value() + late.value()).sum(..) * slope;
+        optimizer.step(optimizer.backward(&loss)?)?;
+    }
+    // With its bias corrected, a constant gradient moves Adam by its rate.
+    assert_within(
+        &[read(&early.value())[0], read(&late.value())[0]],
+        &[-2.0; 2],
+        &|_| 1e-4,
+        "both",
+    );
+    Ok(())
+}
+
+#[test]
 fn senseless_options_are_errors_that_change_nothing() -> Result<()> {
     let device = device();
     let [weight] = scalar_params([1.0], &device);
