@@ -5,6 +5,10 @@ use crate::{Kind, Slot};
 use fusegrad_kernels::{Kernel, Launch, Operand, Place};
 use std::collections::BTreeMap;
 
+/// A tensor of at least this size may take a slot of another. Between smaller ones, that would save
+/// little, and keep a GPU's kernels from overlapping.
+const SHARED_FROM: usize = 256 << 10;
+
 /// Rewrites the launches from task numbers to slots. Gives the slots, and that of each output.
 pub fn assign(work: &Work, launches: &mut [Launch]) -> (Vec<Slot>, Vec<usize>) {
     let mut last_read = vec![0; work.tasks.len()];
@@ -17,12 +21,14 @@ pub fn assign(work: &Work, launches: &mut [Launch]) -> (Vec<Slot>, Vec<usize>) {
     let mut assigner = Assigner {
         work,
         slots: Vec::new(),
+        given_bytes: Vec::new(),
         slot_of: vec![None; work.tasks.len()],
         free: BTreeMap::new(),
     };
     for (number, task) in work.tasks.iter().enumerate() {
         if matches!(task.kind, Kind::Stored { .. }) {
             assigner.slot_of[number] = Some(assigner.slots.len());
+            assigner.given_bytes.push(task.bytes());
             assigner.slots.push(Slot::Given { node: task.origin, overwritten: false });
         }
     }
@@ -59,6 +65,8 @@ fn task_of(operand: &Operand) -> Option<usize> {
 struct Assigner<'w> {
     work: &'w Work,
     slots: Vec<Slot>,
+    /// The sizes of the given slots, which come first.
+    given_bytes: Vec<usize>,
     slot_of: Vec<Option<usize>>,
     /// Unused slots by their size in bytes, the most recently used last.
     free: BTreeMap<usize, Vec<usize>>,
@@ -74,6 +82,28 @@ impl Assigner<'_> {
         self.slots.len() - 1
     }
 
+    fn capacity(&self, slot: usize) -> usize {
+        match self.slots[slot] {
+            Slot::Fresh { bytes } => bytes,
+            Slot::Given { .. } => self.given_bytes[slot],
+        }
+    }
+
+    /// The smallest unused slot that is large enough, or else the largest that can grow. A result that
+    /// outlives the plan takes no more than it needs.
+    fn unused(&mut self, bytes: usize, is_kept: bool) -> Option<usize> {
+        let is_large = bytes >= SHARED_FROM;
+        let most = if is_large && !is_kept { usize::MAX } else { bytes };
+        if let Some(slot) = self.free.range_mut(bytes..=most).find_map(|(_, slots)| slots.pop()) {
+            return Some(slot);
+        }
+        let mut smaller = self.free.range_mut(SHARED_FROM.min(bytes)..bytes).rev();
+        let slot = smaller
+            .find_map(|(_, slots)| slots.pop_if(|&mut slot| slot >= self.given_bytes.len()))?;
+        self.slots[slot] = Slot::Fresh { bytes };
+        Some(slot)
+    }
+
     /// Places a launch's outputs. `spent` are the tensors that it is the last to read.
     fn place(&mut self, launch: &mut Launch, mut spent: Vec<usize>) {
         for output in &launch.outputs {
@@ -81,16 +111,15 @@ impl Assigner<'_> {
             if self.slot_of[task].is_some() {
                 continue; // An earlier launch wrote another part of it.
             }
-            let bytes = self.work.tasks[task].bytes();
+            let (bytes, is_kept) = (self.work.tasks[task].bytes(), self.work.is_output[task]);
             let fits = |&input: &usize| {
-                self.work.tasks[input].bytes() == bytes && can_overwrite(launch, input, output)
+                self.work.tasks[input].bytes() == bytes
+                    && (!is_kept || self.capacity(self.slot(input)) == bytes)
+                    && can_overwrite(launch, input, output)
             };
             let slot = match spent.iter().position(fits) {
                 Some(position) => self.slot(spent.remove(position)),
-                None => {
-                    let free = self.free.get_mut(&bytes).and_then(Vec::pop);
-                    free.unwrap_or_else(|| self.fresh(bytes))
-                }
+                None => self.unused(bytes, is_kept).unwrap_or_else(|| self.fresh(bytes)),
             };
             if let Slot::Given { overwritten, .. } = &mut self.slots[slot] {
                 *overwritten = true;
@@ -99,7 +128,7 @@ impl Assigner<'_> {
         }
         for task in spent {
             let slot = self.slot(task);
-            self.free.entry(self.work.tasks[task].bytes()).or_default().push(slot);
+            self.free.entry(self.capacity(slot)).or_default().push(slot);
         }
         for operand in launch.operands_mut() {
             if let Place::Slot(task) = &mut operand.place {
