@@ -151,6 +151,7 @@ fn title(launch: &Launch) -> String {
             format!("matmul {left:?} x {right:?}")
         }
         Kernel::CheckIndex { bound } => format!("check {shape:?} below {bound}"),
+        Kernel::Scan => format!("scan {shape:?}"),
         Kernel::Sort => format!("sort {:?}", launch.inputs[0].layout.shape),
         Kernel::Gather(_) => format!("gather {shape:?}"),
         Kernel::ScatterAdd(_) => format!("scatter-add {shape:?}"),
@@ -164,6 +165,7 @@ fn identity(launch: &Launch) -> String {
         Kernel::Reduce { .. } => "reduce",
         Kernel::Matmul { .. } => "matmul",
         Kernel::CheckIndex { .. } => "check",
+        Kernel::Scan => "scan",
         Kernel::Sort => "sort",
         Kernel::Gather(_) => "gather",
         Kernel::ScatterAdd(_) => "scatter-add",

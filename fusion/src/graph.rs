@@ -63,6 +63,8 @@ pub enum Kind {
     Gather(usize),
     /// From (base, index, addend): the reverse of `Gather`.
     ScatterAdd(usize),
+    /// Running sums along the axis, of f32, f64 or i64.
+    Scan(usize),
     /// As u32, where the first elements of each line along the last axis lie once it is sorted stably,
     /// with NaN as the largest. The shape says how many.
     Order {
@@ -185,6 +187,7 @@ impl fmt::Display for Kind {
             Self::CheckIndex(_) => "check_index",
             Self::Gather(_) => "gather",
             Self::ScatterAdd(_) => "scatter_add",
+            Self::Scan(_) => "cumsum",
             Self::Order { .. } => "order",
             Self::Concat(_) => "concat",
             Self::Unslice { .. } => "unslice",

@@ -89,9 +89,13 @@ fn check_operands(launch: &Launch) -> Result<(), Error> {
             keys.layout.shape.split_last().is_some_and(|(all, own)| own == lines && all >= kept)
                 && operands.all(|o| o.layout.is_contiguous())
         }
-        (kernel, _, shape) => {
-            *kernel != Kernel::Sort && operands.all(|o| o.layout.shape[..] == *shape)
+        (Kernel::Scan, [input], [_, _, _]) => {
+            input.layout.is_contiguous()
+                && input.dtype == launch.outputs[0].dtype
+                && input.layout == launch.outputs[0].layout
         }
+        (Kernel::Scan | Kernel::Sort, ..) => false,
+        (_, _, shape) => operands.all(|o| o.layout.shape[..] == *shape),
     };
     ensure(agree, "operands differ in shape")?;
 

@@ -73,6 +73,8 @@ pub enum Kernel {
     Gather(IndexedAxis),
     /// From inputs (addend, index): adds to the output, moved along the axis by the index.
     ScatterAdd(IndexedAxis),
+    /// The running sums of f32, f64 or i64 along the middle one of three axes, all in row-major order.
+    Scan,
     /// From i32 or i64 keys in row-major order: where the first of each line along the last axis lie,
     /// once it is sorted stably. The output is row-major too, and may be shorter along that axis.
     Sort,

@@ -83,6 +83,7 @@ fn combined(node: &Node, operands: &[Form]) -> Option<Form> {
             | Kind::View(_)
             | Kind::Reduce(Fold::Sum, _)
             | Kind::Concat(_)
+            | Kind::Scan(_)
             | Kind::Unslice { .. },
             _,
         ) => sum(operands),

@@ -47,6 +47,7 @@ pub fn gradient(step: &Step, input: usize, g: &Tensor) -> Result<Tensor> {
         }
         Kind::Concat(axis) => g.slice(axis as isize, step.starts[input]..step.starts[input + 1]),
         Kind::Reduce(fold, axes) => reduction(fold, AxisSet(axes), step, g)?,
+        Kind::Scan(axis) => g.flip(axis as isize).cumsum(axis as isize).flip(axis as isize),
         Kind::Matmul if input == 0 => g.matmul(&step.input(1).t()),
         Kind::Matmul => step.input(0).t().matmul(g),
         Kind::Gather(axis) => x().zeros_like().scatter_checked(axis, step.input(1), g)?,

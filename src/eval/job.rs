@@ -151,6 +151,7 @@ fn is_worth_storing(node: &Node, fate: &Fate, is_update: bool) -> bool {
         Kind::Matmul
         | Kind::Reduce(..)
         | Kind::ScatterAdd(_)
+        | Kind::Scan(_)
         | Kind::Order { .. }
         | Kind::Custom(_) => true,
         _ => false,

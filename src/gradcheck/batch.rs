@@ -95,6 +95,7 @@ pub fn apply(node: &Node, arguments: &[Argument], size: usize, device: &Device) 
         }
         Kind::Unslice { axis, start, step } => Kind::Unslice { axis: axis + 1, start, step },
         Kind::Reduce(fold, axes) => Kind::Reduce(fold, axes << 1),
+        Kind::Scan(axis) => Kind::Scan(axis + 1),
         Kind::Gather(axis) => Kind::Gather(axis + 1),
         Kind::ScatterAdd(axis) => Kind::ScatterAdd(axis + 1),
         Kind::Concat(axis) => Kind::Concat(axis + 1),

@@ -177,6 +177,7 @@ impl Operands<'_> {
             | Kind::View(_)
             | Kind::Unslice { .. }
             | Kind::Concat(_)
+            | Kind::Scan(_)
             | Kind::Gather(_)
             | Kind::ScatterAdd(_) => self.linear(),
             Kind::Stored { .. } | Kind::Position | Kind::CheckIndex(_) | Kind::Order { .. } => {

@@ -55,7 +55,7 @@ fn arguments(operation: &str, variant: &str) -> Vec<Argument> {
     match (family(operation), operation) {
         (_, "gather" | "check_index") => vec![floats("x", &[1000]), indices(length)],
         (_, "scatter_add") => vec![floats("x", &[1000]), indices(1024), floats("addend", &[1024])],
-        (_, "merge_sort") => vec![floats("x", &[500])],
+        (_, "merge_sort" | "running_sum") => vec![floats("x", &[500])],
         (_, "rope") => vec![floats("x", &[32, 256, 64])],
         (_, "attention") => {
             vec![floats("queries", &[rows.min(256), 64]), floats("keys", &[length, 64])]
@@ -107,6 +107,7 @@ fn record(operation: &str, inputs: &[Tensor]) -> Result<Tensor> {
         "attention" => x.attention(&inputs[1], &inputs[1], Attention::new()),
         "sample" => x.sample(Sampling::new()),
         "merge_sort" => x.argsort(0, false),
+        "running_sum" => x.cumsum(0),
         "rope" => x.rope(Rope::new()),
         "matmul" => x.matmul(&inputs[1]),
         "gather" | "check_index" => x.gather(0, &inputs[1]),

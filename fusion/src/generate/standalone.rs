@@ -13,6 +13,16 @@ pub fn launches(work: &Work, number: usize) -> Vec<Launch> {
     let mut output = operand(work, number, Layout::contiguous(&task.shape));
     match task.kind {
         Kind::CheckIndex(bound) => vec![launch(Kernel::CheckIndex { bound }, inputs, output)],
+        Kind::Scan(axis) => {
+            let (before, after) = (&task.shape[..axis], &task.shape[axis + 1..]);
+            output.layout = Layout::contiguous(&[
+                before.iter().product(),
+                task.shape[axis],
+                after.iter().product(),
+            ]);
+            inputs[0].layout = output.layout.clone();
+            vec![launch(Kernel::Scan, inputs, output)]
+        }
         Kind::Order { .. } => vec![launch(Kernel::Sort, inputs, output)],
         Kind::Gather(axis) => {
             let axis = index_along(&mut inputs[0], axis, &task.shape);

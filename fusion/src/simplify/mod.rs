@@ -95,6 +95,7 @@ impl Simplifier<'_> {
                     self.number(&tensors[0]).unwrap_or_else(|| Arg::Tensor(tensors[0].clone()));
                 [base].into_iter().chain(tensors.into_iter().skip(1).map(Arg::Tensor)).collect()
             }
+            Kind::Scan(_) => smallvec![self.whole_arg(node.inputs[0], origin)],
             Kind::Order { descending } => {
                 let lines = tensors.remove(0);
                 let is_wide = self.tasks[lines.task].dtype.ty().is_wide();

@@ -15,6 +15,9 @@ const BUSY_GROUPS: usize = 128;
 /// A product's inner axis is not cut, for speed, into parts shorter than this.
 const SHORTEST_SPLIT: usize = 256;
 
+/// From this length of its inner axis, even a product with few results is tiled.
+const DEEP: usize = 4096;
+
 /// Makes the choices for one launch.
 ///
 /// Every variant is right for every launch of its operation, so one that the device cannot run gives
@@ -108,6 +111,7 @@ impl<'a> Chooser<'a> {
             Kernel::Reduce { .. } => names::REDUCE,
             Kernel::Matmul { .. } => return Some(names::MATMUL),
             Kernel::CheckIndex { .. } => return Some(names::CHECK_INDEX),
+            Kernel::Scan => return Some(names::RUNNING_SUM),
             Kernel::Sort => return Some(names::MERGE_SORT),
             Kernel::Gather(_) => return Some(names::GATHER),
             Kernel::ScatterAdd(_) => return Some(names::SCATTER_ADD),
@@ -145,7 +149,7 @@ impl<'a> Chooser<'a> {
         variant.workgroup[0].min(self.capabilities.workgroup) as usize
     }
 
-    /// The lanes in a workgroup of a gather, a scatter or a sort.
+    /// The lanes in a workgroup of a gather, scatter, sort or running sum.
     pub fn workgroup(&self) -> usize {
         self.lanes(self.choose(&[]))
     }
@@ -237,7 +241,10 @@ impl<'a> Chooser<'a> {
 
     fn preferred_variants(&self, product: Product) -> Vec<String> {
         let (thresholds, [m, n, k]) = (self.tuning.thresholds().matmul, product.sizes);
+        // A reduction for each result would read long factors again and again.
+        let is_deep = k >= DEEP && m.min(n) >= 8 && m.max(n) < thresholds.tiled_from_rows;
         let is_thin = (m < thresholds.tiled_from_rows || n < 4)
+            && !is_deep
             && (product.batches * m * n).saturating_mul(k) <= i32::MAX as usize;
         let fills =
             |side: usize, groups: usize| product.tiles(side) >= groups && m.min(n) > side / 2;
@@ -255,7 +262,9 @@ impl<'a> Chooser<'a> {
         };
         let mut preferred = Vec::new();
         for per_lane in names::TILES.into_iter().skip_while(|&size| is_thin || !suits(16 * size)) {
-            let is_sliced = per_lane <= 2 && self.has_room_for_slices(product);
+            // Slices that have nothing to add cost a busy GPU time.
+            let is_shallow = k <= 16 && product.tiles(16 * per_lane) >= 4 * BUSY_GROUPS;
+            let is_sliced = per_lane <= 2 && self.has_room_for_slices(product) && !is_shallow;
             if is_sliced {
                 preferred.push(names::sliced(if product.stores_vectors {
                     16 * per_lane

@@ -15,6 +15,7 @@ pub mod names {
     pub const GATHER: &str = "gather";
     pub const SCATTER_ADD: &str = "scatter_add";
     pub const MERGE_SORT: &str = "merge_sort";
+    pub const RUNNING_SUM: &str = "running_sum";
 
     pub const SCALAR: &str = "scalar";
     pub const VEC4: &str = "vec4";
@@ -62,7 +63,7 @@ pub enum Family {
     Rows,
     /// Matrix products.
     Matmul,
-    /// Gathers, scatters and sorts.
+    /// Gathers, scatters, sorts and running sums.
     Indexed,
 }
 
@@ -88,6 +89,7 @@ static OPERATIONS: LazyLock<BTreeMap<String, (Family, String)>> = LazyLock::new(
         (CHECK_INDEX, Family::Rows, "Finds the first index that is out of range"),
         (MATMUL, Family::Matmul, "A batched matrix product, and the elementwise work after it"),
         (MERGE_SORT, Family::Indexed, "Finds the order of each row's keys, or its first few"),
+        (RUNNING_SUM, Family::Indexed, "Adds up the elements of a line so far"),
         (GATHER, Family::Indexed, "Reads elements at indices"),
         (SCATTER_ADD, Family::Indexed, "Adds elements at indices, in a fixed order"),
     ];

@@ -43,6 +43,9 @@ impl Structural<'_> {
                 graph.op_with("GatherElements", &[self.first(), self.widened(1)], along(axis))
             }
             Kind::ScatterAdd(axis) => self.scatter_add(axis, [0, 1, 2].map(|n| self.widened(n))),
+            Kind::Scan(axis) => {
+                graph.op("CumSum", &[self.first(), graph.bits(axis as u64, DType::I64)])
+            }
             Kind::Order { descending } => self.order(descending),
             Kind::Concat(axis) => {
                 let parts: Vec<Value> = self.operands.iter().map(|part| part.0).collect();

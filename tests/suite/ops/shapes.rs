@@ -93,6 +93,8 @@ fn running_sums_are_right_at_any_length() {
         });
         assert_values(&vector(&values, &device).cumsum(0), &sums.collect::<Vec<_>>());
     }
+    let counts = Tensor::ones([2, 70, 300], F32, &device).cumsum(1);
+    assert_values(&counts, &(0..42_000).map(|n| f64::from(n / 300 % 70 + 1)).collect::<Vec<_>>());
     assert_values(&Tensor::ones([4000], F16, &device).cumsum(0).slice(0, -1..), &[4000.0]);
     if runs(&device, I64) {
         assert_values(&upload(&[200.0, 200.0], &[2], U8, &device).cumsum(0), &[200.0, 400.0]);

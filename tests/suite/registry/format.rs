@@ -102,7 +102,7 @@ fn a_type_name_has_a_size_or_is_an_error() {
 fn the_built_in_registry_is_complete_and_reads_back() -> Result<()> {
     let device = device();
     let registry = device.registry()?;
-    assert_eq!(registry.operations.len(), 2 * 31 + 15);
+    assert_eq!(registry.operations.len(), 2 * 31 + 17);
     for name in
         ["cast", "softmax", "hard_swish", "log_sigmoid_backward", "elu_with", "leaky_relu_backward"]
     {

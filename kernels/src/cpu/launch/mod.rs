@@ -5,6 +5,7 @@ mod map;
 mod pass;
 mod product;
 mod reduce;
+mod scan;
 mod scratch;
 mod sort;
 
@@ -39,6 +40,7 @@ pub enum Prepared {
     Map(map::Map),
     Reduce(reduce::Reduce),
     Product(Box<product::Product>),
+    Scan(Launch),
     Sort(Launch),
     Indexed(Launch),
 }
@@ -53,6 +55,7 @@ impl Prepared {
             Kernel::Matmul { factors, epilogue } => {
                 Self::Product(Box::new(product::Product::new(launch, factors, epilogue, compiler)))
             }
+            Kernel::Scan => Self::Scan(launch.clone()),
             Kernel::Sort => Self::Sort(launch.clone()),
             _ => Self::Indexed(launch.clone()),
         }
@@ -70,6 +73,7 @@ impl Prepared {
                 Self::Map(map) => map.run(context),
                 Self::Reduce(reduce) => reduce.run(context),
                 Self::Product(product) => product.run(context),
+                Self::Scan(launch) => return scan::run(launch, context),
                 Self::Sort(launch) => return sort::run(launch, context),
                 Self::Indexed(launch) => return indexed::run(launch, context, number),
             }

@@ -4,6 +4,7 @@ mod indexed;
 mod map;
 mod matmul;
 mod reduce;
+mod scan;
 mod sort;
 
 use super::Sequence;
@@ -38,6 +39,9 @@ pub fn lower(
         Kernel::CheckIndex { bound } => indexed::check(launch, number, *bound, chooser, sequence),
         Kernel::Gather(axis) => sequence.dispatches.push(indexed::gather(launch, *axis, chooser)),
         Kernel::ScatterAdd(axis) => indexed::scatter_add(launch, *axis, chooser, sequence),
+        Kernel::Scan => {
+            scan::scan(&launch.inputs[0], &launch.outputs[0], chooser.workgroup(), sequence)
+        }
         Kernel::Sort => {
             let (keys, places) = (&launch.inputs[0], &launch.outputs[0]);
             let lengths =
