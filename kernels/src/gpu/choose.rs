@@ -106,13 +106,15 @@ impl<'a> Chooser<'a> {
 
     /// The built-in operation that a launch belongs to; none if it is a custom kernel.
     pub fn operation(launch: &'a Launch, tuning: &Tuning) -> Option<&'a str> {
+        let unless_taken =
+            |name| if tuning.custom_variants(name).is_some() { names::GATHER } else { name };
         let generic = match launch.kernel {
             Kernel::Map(_) => names::ELEMENTWISE,
             Kernel::Reduce { .. } => names::REDUCE,
             Kernel::Matmul { .. } => return Some(names::MATMUL),
             Kernel::CheckIndex { .. } => return Some(names::CHECK_INDEX),
-            Kernel::Scan => return Some(names::RUNNING_SUM),
-            Kernel::Sort => return Some(names::MERGE_SORT),
+            Kernel::Scan => return Some(unless_taken(names::RUNNING_SUM)),
+            Kernel::Sort => return Some(unless_taken(names::MERGE_SORT)),
             Kernel::Gather(_) => return Some(names::GATHER),
             Kernel::ScatterAdd(_) => return Some(names::SCATTER_ADD),
             Kernel::Custom(_) => return None,

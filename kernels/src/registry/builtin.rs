@@ -67,9 +67,10 @@ pub enum Family {
     Indexed,
 }
 
-/// The kernels of networks' layers. People give these names to kernels of their own, which then take
-/// the entry.
-const LAYERS: [(&str, Family, &str); 7] = [
+/// People give these names to kernels of their own, which then take the entry.
+const YIELDING: [(&str, Family, &str); 9] = [
+    (MERGE_SORT, Family::Indexed, "Finds the order of each row's keys, or its first few"),
+    (RUNNING_SUM, Family::Indexed, "Adds up the elements of a line so far"),
     (RMS_NORM, Family::Rows, "Divides each row by its root mean square"),
     ("layer_norm", Family::Rows, "Gives each row a mean of 0 and a variance of 1"),
     ("rms_norm_matmul", Family::Rows, "Normalizes one row and multiplies it by a matrix"),
@@ -88,14 +89,12 @@ static OPERATIONS: LazyLock<BTreeMap<String, (Family, String)>> = LazyLock::new(
         ("softmax", Family::Rows, "Softmax: the maximum of a row, then its sum"),
         (CHECK_INDEX, Family::Rows, "Finds the first index that is out of range"),
         (MATMUL, Family::Matmul, "A batched matrix product, and the elementwise work after it"),
-        (MERGE_SORT, Family::Indexed, "Finds the order of each row's keys, or its first few"),
-        (RUNNING_SUM, Family::Indexed, "Adds up the elements of a line so far"),
         (GATHER, Family::Indexed, "Reads elements at indices"),
         (SCATTER_ADD, Family::Indexed, "Adds elements at indices, in a fixed order"),
     ];
     let mut operations: BTreeMap<_, _> = named
         .into_iter()
-        .chain(LAYERS)
+        .chain(YIELDING)
         .map(|(name, family, text)| (name.into(), (family, text.into())))
         .collect();
     let activations = Activation::ALL.map(|activation| Op::Activation(activation).to_string());
@@ -136,7 +135,7 @@ fn is_generated(
     wgsl: &str,
     metadata: &BTreeMap<String, Value>,
 ) -> bool {
-    match LAYERS.iter().any(|layer| layer.0 == operation) {
+    match YIELDING.iter().any(|layer| layer.0 == operation) {
         true => wgsl == source_name(operation, variant) && metadata.contains_key(WIDTH),
         false => family(operation).is_some(),
     }
