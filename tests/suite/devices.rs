@@ -81,3 +81,22 @@ fn a_missing_nvidia_gpu_is_an_error_that_says_so() {
     assert_error("cuda:4096".parse::<Device>(), ErrorKind::Device, &[cause]);
     assert_error("cuda:first".parse::<Device>(), ErrorKind::Device, &["cuda:first", "cuda:N"]);
 }
+
+/// On CUDA, such launches go through another thread, which uploads, graphs and reads must wait for.
+#[test]
+fn kernels_in_quick_succession_keep_their_order() -> Result<()> {
+    let device = device();
+    let (mut x, mut expected) = (vector(&[0.0; 3], &device), 0.0);
+    for round in 0..3000 {
+        x = match round % 100 {
+            40 => (&x + vector(&[1.0; 3], &device)).max(..).broadcast_to([3]),
+            _ => &x + 1,
+        };
+        expected += 1.0;
+        eval([&x])?;
+        if round % 100 == 99 {
+            assert_values(&x, &[expected; 3]);
+        }
+    }
+    Ok(())
+}

@@ -1,5 +1,6 @@
 //! The driver, one GPU and its stream.
 
+use super::launcher::{Call, Launcher, Stream};
 use crate::Error;
 use crate::gpu::pool::Heap;
 use crate::ptx::Target;
@@ -33,6 +34,7 @@ pub struct Context {
     context: Handle<sys::CUcontext>,
     /// All work goes through it, in order.
     stream: Handle<sys::CUstream>,
+    launcher: Launcher,
 }
 
 pub fn failed(error: DriverError) -> Error {
@@ -97,16 +99,40 @@ impl Context {
         let context = Handle(unsafe { result::primary_ctx::retain(device) }.map_err(failed)?);
         let launches_early = target.launches_early() && version >= EARLY_LAUNCH_DRIVER;
         let stream = Handle(null_mut());
-        let mut opened =
-            Self { name, target, launches_early, memory_bytes, device, context, stream };
+        let mut opened = Self {
+            name,
+            target,
+            launches_early,
+            memory_bytes,
+            device,
+            context,
+            stream,
+            launcher: Launcher::new(),
+        };
         opened.enter()?;
         opened.stream.0 =
             result::stream::create(result::stream::StreamKind::NonBlocking).map_err(failed)?;
         Ok(opened)
     }
 
-    /// Directs this thread's calls to the GPU, and gives the stream.
+    /// Queues a kernel.
+    ///
+    /// # Safety
+    /// Its function is the context's, and its arguments are of buffers of the context's that meet its
+    /// demands.
+    pub unsafe fn launch(&self, call: &Call) -> Result<(), Error> {
+        let stream = Stream {
+            context: self.context,
+            handle: self.stream,
+            launches_early: self.launches_early,
+        };
+        // SAFETY: the caller's; modules and buffers are freed only after `finish`, which drains.
+        unsafe { self.launcher.launch(stream, call) }
+    }
+
+    /// Directs this thread's calls to the GPU, behind all launches so far, and gives the stream.
     pub fn enter(&self) -> Result<sys::CUstream, Error> {
+        self.launcher.drain()?;
         // SAFETY: the context is retained while `self` lives.
         check(unsafe { sys::cuCtxSetCurrent(self.context.0) })?;
         Ok(self.stream.0)
@@ -147,6 +173,7 @@ impl Heap for Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
+        self.launcher.stop();
         // SAFETY: all that was made in the context holds an `Arc` of `self`, and so is gone.
         unsafe {
             if let Some(stream) = self.enter().ok().filter(|stream| !stream.is_null()) {

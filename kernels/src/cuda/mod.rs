@@ -2,6 +2,7 @@
 
 mod context;
 mod graph;
+mod launcher;
 mod module;
 mod replay;
 mod step;

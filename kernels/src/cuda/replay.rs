@@ -59,7 +59,9 @@ impl Stretch {
         scalars: &[u64],
         context: &Arc<Context>,
     ) -> Result<(), Error> {
-        context.enter()?;
+        if self.graph.is_some() {
+            context.enter()?;
+        }
         // After a failure the graph may lack some of the steps' arguments, and so is not put back.
         let mut graph = self.graph.take();
         for (nth, step) in self.steps.iter_mut().enumerate() {
@@ -74,7 +76,7 @@ impl Stretch {
         unsafe {
             match &mut graph {
                 Some(graph) => graph.launch()?,
-                None => self.steps.iter().try_for_each(|step| step.launch(context))?,
+                None => self.steps.iter().try_for_each(|step| context.launch(&step.call))?,
             }
         }
         self.graph = graph;
