@@ -55,6 +55,10 @@ pub enum Kind {
     View(View),
     /// A fold over the axes whose bits are set, which the shape may keep or drop.
     Reduce(Fold, u16),
+    /// Softmax over the axes whose bits are set, of f32 or f64.
+    Softmax(u16),
+    /// Its gradient, from (its result, the upstream gradient).
+    SoftmaxGradient(u16),
     /// `[.., m, k]` times `[.., k, n]`; the batch axes broadcast.
     Matmul,
     /// Integers as u32, after checking that they are below the bound.
@@ -183,6 +187,8 @@ impl fmt::Display for Kind {
             Self::View(View::Permute(_)) => "permute",
             Self::View(View::Slice { .. }) => "slice",
             Self::View(View::Unfold { .. }) => "unfold",
+            Self::Softmax(_) => "softmax",
+            Self::SoftmaxGradient(_) => "softmax_gradient",
             Self::Matmul => "matmul",
             Self::CheckIndex(_) => "check_index",
             Self::Gather(_) => "gather",

@@ -1,11 +1,12 @@
 //! Fusion: pure functions from a tensor [`Graph`] to a [`Plan`] of kernel launches. This crate knows
 //! nothing of devices or gradients.
 //!
-//! The way is **simplify → form regions → schedule → generate → assign buffers**.
+//! The way is **expand → simplify → form regions → schedule → generate → assign buffers**.
 
 #![forbid(unsafe_code)]
 
 mod buffers;
+mod composite;
 mod explain;
 mod generate;
 mod graph;

@@ -2,7 +2,7 @@
 
 use crate::regions::{Boundary, Regions};
 use crate::work::Arg;
-use crate::{Graph, Kind, buffers, generate, schedule, simplify};
+use crate::{Graph, Kind, buffers, composite, generate, schedule, simplify};
 use fusegrad_kernels::{Launch, Limits, Op, Place};
 use std::collections::BTreeSet;
 
@@ -70,7 +70,8 @@ pub(crate) struct Origin {
 impl Plan {
     /// Plans `graph` for a back end with these limits.
     pub fn new(graph: &Graph, level: FusionLevel, limits: Limits) -> Self {
-        let work = simplify::simplify(graph, level, limits);
+        let (graph, origins) = composite::expand(graph);
+        let work = simplify::simplify(&graph, level, limits).traced_to(&origins);
         let regions = Regions::form(&work, level, limits);
         let (mut launches, mut origins) = (Vec::new(), Vec::new());
         let mut writers = vec![Vec::new(); work.tasks.len()];

@@ -47,6 +47,16 @@ pub fn gradient(step: &Step, input: usize, g: &Tensor) -> Result<Tensor> {
         }
         Kind::Concat(axis) => g.slice(axis as isize, step.starts[input]..step.starts[input + 1]),
         Kind::Reduce(fold, axes) => reduction(fold, AxisSet(axes), step, g)?,
+        Kind::Softmax(axes) => step.result.softmax_gradient(g, AxisSet(axes))?,
+        Kind::SoftmaxGradient(axes) if input == 1 => {
+            step.input(0).softmax_gradient(g, AxisSet(axes))?
+        }
+        Kind::SoftmaxGradient(axes) => {
+            let (y, first) = (x(), step.input(1));
+            let weighted =
+                |terms: &Tensor| terms.times(y).sum_to(&AxisSet(axes).squashed(y.shape()?));
+            g.times(first - weighted(first)?) - weighted(g)?.times(first)
+        }
         Kind::Scan(axis) => g.flip(axis as isize).cumsum(axis as isize).flip(axis as isize),
         Kind::Matmul if input == 0 => g.matmul(&step.input(1).t()),
         Kind::Matmul => step.input(0).t().matmul(g),

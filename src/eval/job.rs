@@ -154,6 +154,7 @@ fn is_worth_storing(node: &Node, fate: &Fate, is_update: bool) -> bool {
         | Kind::Scan(_)
         | Kind::Order { .. }
         | Kind::Custom(_) => true,
+        Kind::Softmax(_) | Kind::SoftmaxGradient(_) => true,
         _ => false,
     };
     let is_read_elsewhere = node.readers > fate.readers;

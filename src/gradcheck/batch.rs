@@ -104,6 +104,7 @@ pub fn apply(node: &Node, arguments: &[Argument], size: usize, device: &Device) 
         | Kind::CheckIndex(_)
         | Kind::Order { .. } => node.kind,
         Kind::Stored { .. } | Kind::Position => unreachable!("it has no operands"),
+        Kind::Softmax(_) | Kind::SoftmaxGradient(_) => unreachable!("a trace has its parts"),
         Kind::Custom(_) | Kind::CustomOutput(_) => unreachable!("it is never replayed"),
     };
     record(kind, &arguments, stacked(size, &node.shape), widened(node.dtype), device)

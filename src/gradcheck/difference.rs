@@ -183,6 +183,7 @@ impl Operands<'_> {
             Kind::Stored { .. } | Kind::Position | Kind::CheckIndex(_) | Kind::Order { .. } => {
                 unreachable!("it does not take floats to floats")
             }
+            Kind::Softmax(_) | Kind::SoftmaxGradient(_) => unreachable!("a trace has its parts"),
             Kind::Custom(_) | Kind::CustomOutput(_) => unreachable!("it is never replayed"),
         }
     }

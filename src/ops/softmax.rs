@@ -1,7 +1,10 @@
 //! Softmax and its logarithm. They are compositions, which fuse into row kernels.
 
-use crate::tensor::op;
-use crate::{Axes, Result, Tensor, no_grad};
+use crate::graph::{Edge, History};
+use crate::tensor::shape::AxisSet;
+use crate::tensor::{Handle, op};
+use crate::{Axes, Result, Tensor, no_grad, trace};
+use fusegrad_fusion::Kind;
 use smallvec::SmallVec;
 
 /// Axes that a backward rule can keep.
@@ -46,14 +49,41 @@ impl Tensor {
     pub fn softmax(&self, axes: impl Axes) -> Self {
         op("softmax", || {
             self.widened(|x| {
-                let axes = OwnedAxes::new(axes);
+                let handle = x.handle()?;
+                handle.expect_float()?;
+                let set = AxisSet::listed(axes.list(), &handle.shape)?;
+                if !trace::is_tracing() {
+                    return Self::composite(Kind::Softmax(set.0), [handle]);
+                }
                 let Exponentials { powers, total, .. } = Exponentials::of(x, &axes)?;
                 let y = powers / total;
-                y.with_shortcut([x, &y], axes, |axes, [_, y], g| {
-                    (g - g.times(y).sum_keepdim(axes)).times(y)
+                y.with_shortcut([x, &y], set.0, |&set, [_, y], g| {
+                    Self(y.softmax_gradient(g, AxisSet(set)).and_then(|dx| dx.0))
                 })
             })
         })
+    }
+
+    /// The gradient of the softmax whose result this is.
+    pub(crate) fn softmax_gradient(&self, upstream: &Self, axes: AxisSet) -> Result<Self> {
+        if !trace::is_tracing() {
+            return Self::composite(
+                Kind::SoftmaxGradient(axes.0),
+                [self.handle()?, upstream.handle()?],
+            );
+        }
+        Ok((upstream - upstream.times(self).sum_to(&axes.squashed(self.shape()?))?).times(self))
+    }
+
+    /// One node for several ops on tensors that are alike. A trace has to see those ops themselves.
+    fn composite<const N: usize>(kind: Kind, inputs: [&Handle; N]) -> Result<Self> {
+        let history = History::of(inputs.iter().any(|input| input.is_tracked), inputs[0].dtype);
+        Self::record(
+            kind,
+            &inputs.map(|input| Edge::Node(input.id)),
+            inputs[0].descriptor.clone(),
+            history,
+        )
     }
 
     /// The logarithm of [`softmax`](Self::softmax), accurate where that is too small to represent.

@@ -51,6 +51,7 @@ impl Structural<'_> {
                 let parts: Vec<Value> = self.operands.iter().map(|part| part.0).collect();
                 graph.op_with("Concat", &parts, along(axis))
             }
+            Kind::Softmax(_) | Kind::SoftmaxGradient(_) => unreachable!("a trace has its parts"),
             Kind::Stored { .. } | Kind::Map(_) | Kind::Custom(_) | Kind::CustomOutput(_) => {
                 unreachable!("{kind} is not structural")
             }
