@@ -136,7 +136,10 @@ fn is_generated(
     metadata: &BTreeMap<String, Value>,
 ) -> bool {
     match YIELDING.iter().any(|layer| layer.0 == operation) {
-        true => wgsl == source_name(operation, variant) && metadata.contains_key(WIDTH),
+        true => {
+            wgsl == source_name(operation, variant)
+                && (metadata.contains_key(WIDTH) || family(operation) == Some(Family::Indexed))
+        }
         false => family(operation).is_some(),
     }
 }

@@ -199,10 +199,9 @@ unsafe fn scatter_floats<T>(
 where
     T: Copy + Default + Into<f64> + std::ops::Add<Output = T> + std::ops::Sub<Output = T>,
 {
+    let is_short = launch.shape()[axis.axis] <= PLAIN_ADDITIONS;
     // SAFETY: the caller's.
-    if launch.shape()[axis.axis] <= PLAIN_ADDITIONS
-        || unsafe { has_few_repeats(launch, context, axis) }
-    {
+    if is_short || unsafe { has_few_repeats(launch, context, axis) } {
         // SAFETY: the caller's.
         return unsafe { scatter(launch, context, axis, |_, a: T, b| a + b) };
     }
