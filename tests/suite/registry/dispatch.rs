@@ -239,7 +239,7 @@ fn a_variant_that_the_device_cannot_run_is_never_chosen() -> Result<()> {
     let device = baseline();
     let too_much =
         || device.override_variant("matmul", "tiled_64", |variant| set(variant, "depth", 64));
-    assert_changes(&device, ["tiled_64", "sliced_32"], |d| product([1024, 512, 8], d), too_much);
+    assert_changes(&device, ["tiled_64", "sliced_32"], |d| product([1024, 512, 32], d), too_much);
 
     let needs = |variant, feature| {
         device.override_variant("exp", variant, |own| own.requires.push(feature))
