@@ -153,8 +153,9 @@ fn is_worth_storing(node: &Node, fate: &Fate, is_update: bool) -> bool {
         | Kind::ScatterAdd(_)
         | Kind::Scan(_)
         | Kind::Order { .. }
-        | Kind::Custom(_) => true,
-        Kind::Softmax(_) | Kind::SoftmaxGradient(_) => true,
+        | Kind::Custom(_)
+        | Kind::Softmax(_)
+        | Kind::SoftmaxGradient(_) => true,
         _ => false,
     };
     let is_read_elsewhere = node.readers > fate.readers;

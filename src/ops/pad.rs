@@ -3,7 +3,6 @@
 use crate::error::bail;
 use crate::tensor::op;
 use crate::{Result, Tensor};
-use fusegrad_fusion::Kind;
 use fusegrad_kernels::Shape;
 
 /// What [`Tensor::pad`] puts around `1 2 3`.
@@ -62,9 +61,8 @@ impl Tensor {
         let [head, tail] = match padding {
             _ if widest == 0 => return Ok(self.clone()),
             Padding::Constant(value) if value.to_bits() == 0 => {
-                let kind = Kind::Unslice { axis: axis as u8, start: before, step: 1 };
-                let shape = resized(size.saturating_add(before).saturating_add(after));
-                return Self::derive(kind, &[handle], shape, handle.dtype);
+                let length = size.saturating_add(before).saturating_add(after);
+                return self.unslice(axis, before, 1, length);
             }
             Padding::Constant(value) => {
                 let value = Self::full([], value, handle.dtype, &handle.device);

@@ -3,6 +3,7 @@
 //! Both work on `[batch, positions.., channels]`, where vectors run along the channels. Their results
 //! are views of that order, and fusion keeps it through the elementwise ops between them.
 
+use super::pad::Padding;
 use crate::error::bail;
 use crate::tensor::shape::AxisSet;
 use crate::{Result, Tensor};
@@ -129,15 +130,8 @@ impl Tensor {
     /// `[batch, (windows, size).., channels]`.
     pub(super) fn windows(&self, slides: &[Slide], filler: f64) -> Result<Self> {
         let mut x = self.clone();
-        for (axis, slide) in (1..).zip(slides).filter(|(_, slide)| slide.padding > 0) {
-            let mut shape = Shape::from_slice(x.shape()?);
-            x = if filler == 0.0 {
-                x.unslice(axis, slide.padding, 1, shape[axis] + 2 * slide.padding)?
-            } else {
-                shape[axis] = slide.padding;
-                let border = Self::full(shape, filler, x.dtype()?, x.device()?);
-                Self::concat([&border, &x, &border], axis as isize)
-            };
+        for (axis, slide) in (1..).zip(slides) {
+            x = x.pad_axis(axis, [slide.padding; 2], Padding::Constant(filler))?;
         }
         for (axis, &slide) in (1..).step_by(2).zip(slides) {
             let mut shape = Shape::from_slice(x.shape()?);
@@ -187,7 +181,13 @@ impl Tensor {
     }
 
     /// Zeros of `length` along `axis`, with these elements from `start` on, `step` apart.
-    fn unslice(&self, axis: usize, start: usize, step: usize, length: usize) -> Result<Self> {
+    pub(super) fn unslice(
+        &self,
+        axis: usize,
+        start: usize,
+        step: usize,
+        length: usize,
+    ) -> Result<Self> {
         let mut shape = Shape::from_slice(self.shape()?);
         if std::mem::replace(&mut shape[axis], length) == length {
             return Ok(self.clone());
