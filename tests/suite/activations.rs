@@ -83,17 +83,17 @@ fn sweep(dtype: DType) -> Vec<f64> {
     sizes.into_iter().flat_map(|size| [size, -size]).chain([0.0]).collect()
 }
 
+/// Where subnormals flush, so does an intermediate result a few binades above them.
+pub fn lost_to_flushing(dtype: DType) -> f64 {
+    if smallest_kept(dtype) > ulp(0.0, dtype) { 128.0 * smallest_kept(dtype) } else { 0.0 }
+}
+
 /// The distance in ulps of `scale`. Where the true result is beyond the type, it must be infinite.
-fn distance(actual: f64, expected: f64, scale: f64, dtype: DType) -> f64 {
+pub fn distance(actual: f64, expected: f64, scale: f64, dtype: DType) -> f64 {
     let stored = if dtype == F32 { f64::from(expected as f32) } else { expected };
     match actual {
         _ if actual == stored || (actual.is_nan() && expected.is_nan()) => 0.0,
-        // Where subnormals flush, so does an intermediate result a few binades above them.
-        _ if smallest_kept(dtype) > ulp(0.0, dtype)
-            && (actual - expected).abs() < 128.0 * smallest_kept(dtype) =>
-        {
-            0.0
-        }
+        _ if (actual - expected).abs() < lost_to_flushing(dtype) => 0.0,
         _ if !actual.is_finite() || !stored.is_finite() => INF,
         _ => (actual - expected).abs() / ulp(scale, dtype),
     }
@@ -139,13 +139,17 @@ fn value_excess(activation: Activation, x: f64, [value, _]: [f64; 2], dtype: DTy
     distance(value, expected, expected, dtype) / (bound(VALUE_ULPS, dtype) * slack)
 }
 
+/// Whether the derivative is held to ulps of itself, and not of at least 1.
+pub fn is_slope_relative(activation: Activation) -> bool {
+    matches!(activation, Sigmoid | Softplus | LogSigmoid)
+}
+
 fn derivative_excess(activation: Activation, x: f64, [_, slope]: [f64; 2], dtype: DType) -> f64 {
     let (value, expected) = value_and_slope(activation, x);
     if value.is_nan() {
         return 0.0;
     }
-    let is_relative = matches!(activation, Sigmoid | Softplus | LogSigmoid);
-    let scale = if is_relative { expected } else { expected.abs().max(1.0) };
+    let scale = if is_slope_relative(activation) { expected } else { expected.abs().max(1.0) };
     distance(slope, expected, scale, dtype) / bound(DERIVATIVE_ULPS, dtype)
 }
 

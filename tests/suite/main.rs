@@ -49,6 +49,7 @@ mod registry;
 mod repeatability;
 mod replay;
 mod shaders;
+mod sweep;
 mod training;
 mod views;
 #[cfg(feature = "wgpu")]

@@ -29,6 +29,12 @@ pub fn device_name() -> String {
     std::env::var("FUSEGRAD_DEVICE").unwrap_or_else(|_| "cpu".into())
 }
 
+/// The value of a variable that makes a test longer or narrower.
+pub fn setting<T: std::str::FromStr>(name: &str) -> Option<T> {
+    let text = std::env::var(name).ok()?;
+    Some(text.parse().unwrap_or_else(|_| panic!("{name} cannot be {text:?}")))
+}
+
 /// Whether the device under test runs WGSL, which promises less than IEEE 754.
 pub fn is_wgpu() -> bool {
     device_name().starts_with("wgpu")
