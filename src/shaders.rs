@@ -21,7 +21,7 @@
 //! ```
 
 use crate::error::bail;
-use crate::eval::Sketch;
+use crate::eval::{Function, Sketch};
 use crate::{Activation, DType, Result, Tensor};
 use fusegrad_kernels::gpu::{Dispatch, Sequence};
 use fusegrad_kernels::registry::{Registry, Tuning};
@@ -65,32 +65,32 @@ impl ActivationConfig {
 
 /// The shader of an activation.
 pub fn activation(activation: Activation, config: ActivationConfig) -> Result<String> {
-    forward(config, |x| x.apply(activation))
+    forward(config, &|x| x.apply(activation))
 }
 
 /// The shader of an activation's gradient.
 pub fn activation_backward(activation: Activation, config: ActivationConfig) -> Result<String> {
-    backward(config, |x| x.apply(activation))
+    backward(config, &|x| x.apply(activation))
 }
 
 /// The shader of [`Tensor::leaky_relu`].
 pub fn leaky_relu(alpha: f32, config: ActivationConfig) -> Result<String> {
-    forward(config, |x| x.leaky_relu(alpha))
+    forward(config, &|x| x.leaky_relu(alpha))
 }
 
 /// The shader of its gradient.
 pub fn leaky_relu_backward(alpha: f32, config: ActivationConfig) -> Result<String> {
-    backward(config, |x| x.leaky_relu(alpha))
+    backward(config, &|x| x.leaky_relu(alpha))
 }
 
 /// The shader of [`Tensor::elu_with`].
 pub fn elu(alpha: f32, config: ActivationConfig) -> Result<String> {
-    forward(config, |x| x.elu_with(alpha))
+    forward(config, &|x| x.elu_with(alpha))
 }
 
 /// The shader of its gradient.
 pub fn elu_backward(alpha: f32, config: ActivationConfig) -> Result<String> {
-    backward(config, |x| x.elu_with(alpha))
+    backward(config, &|x| x.elu_with(alpha))
 }
 
 /// The shaders of a softmax.
@@ -115,7 +115,7 @@ pub struct Pass {
 ///
 /// Lanes fold in pairs, so `workgroup_size` is rounded up to a power of two, and to at least 32.
 pub fn softmax(config: ActivationConfig) -> Result<Softmax> {
-    let (sequence, mut order, scalars) = lower(config, 1, |inputs| Ok(inputs[0].softmax(0)))?;
+    let (sequence, mut order, scalars) = lower(config, 1, &|inputs| Ok(inputs[0].softmax(0)))?;
     let scratch_bytes = sequence.scratch.iter().sum();
     order.extend((scratch_bytes > 0).then_some((sequence.first_scratch, true)));
     let pass = |dispatch: &Dispatch| {
@@ -125,18 +125,20 @@ pub fn softmax(config: ActivationConfig) -> Result<Softmax> {
     Ok(Softmax { passes: sequence.dispatches.iter().map(pass).collect(), scratch_bytes })
 }
 
-fn forward(config: ActivationConfig, f: impl FnOnce(&Tensor) -> Tensor + Send) -> Result<String> {
-    let (sequence, order, scalars) = lower(config, 1, |inputs| Ok(f(&inputs[0])))?;
+type Unary<'f> = dyn Fn(&Tensor) -> Tensor + Sync + 'f;
+
+fn forward(config: ActivationConfig, f: &Unary<'_>) -> Result<String> {
+    let (sequence, order, scalars) = lower(config, 1, &|inputs| Ok(f(&inputs[0])))?;
     Ok(print(&sequence.dispatches[0], &order, &scalars))
 }
 
-fn backward(config: ActivationConfig, f: impl FnOnce(&Tensor) -> Tensor + Send) -> Result<String> {
-    let (sequence, order, scalars) = lower(config, 2, |inputs| gradient(f, inputs))?;
+fn backward(config: ActivationConfig, f: &Unary<'_>) -> Result<String> {
+    let (sequence, order, scalars) = lower(config, 2, &|inputs| gradient(f, inputs))?;
     Ok(print(&sequence.dispatches[0], &order, &scalars))
 }
 
 /// The gradient of `f` at the first input, for the second as its upstream.
-pub(crate) fn gradient(f: impl FnOnce(&Tensor) -> Tensor, inputs: &[Tensor]) -> Result<Tensor> {
+pub(crate) fn gradient(f: &Unary<'_>, inputs: &[Tensor]) -> Result<Tensor> {
     let x = inputs[0].requires_grad();
     f(&x).backward_with(&inputs[1])?.of(&x)
 }
@@ -148,7 +150,7 @@ type Order = Vec<(usize, bool)>;
 fn lower(
     config: ActivationConfig,
     inputs: usize,
-    function: impl FnOnce(&[Tensor]) -> Result<Tensor> + Send,
+    function: &Function<'_>,
 ) -> Result<(Sequence, Order, Vec<u64>)> {
     config.check()?;
     let vector = (&[config.size as usize][..], DType::F32);
@@ -172,7 +174,7 @@ fn tuning(lanes: u32) -> Result<Tuning> {
         }
         (name, operation)
     }));
-    tuning.register(&overrides, &[], |_, _| unreachable!("both are built in"))?;
+    tuning.register(&overrides, &[], &|_, _| unreachable!("both are built in"))?;
     Ok(tuning)
 }
 

@@ -13,7 +13,7 @@ mod sketch;
 pub use replace::replace;
 pub use replay::{Update, end_lesson, replay};
 pub use run::Evaluator;
-pub use sketch::Sketch;
+pub use sketch::{Function, Sketch};
 
 use crate::error::bail;
 use crate::graph::NodeId;
@@ -25,7 +25,11 @@ use std::borrow::Borrow;
 /// evaluates it too, but alone.
 pub fn eval<T: Borrow<Tensor>>(tensors: impl IntoIterator<Item = T>) -> Result<()> {
     let tensors: SmallVec<[T; 8]> = tensors.into_iter().collect();
-    for (device, roots) in by_device(&tensors)? {
+    eval_all(&mut tensors.iter().map(T::borrow))
+}
+
+fn eval_all(tensors: Tensors<'_, '_>) -> Result<()> {
+    for (device, roots) in by_device(tensors)? {
         crate::nan::check(device, &roots, &[])?;
         device.change(|state| {
             state.evaluator.evaluate(&mut state.graph, device.backend(), &roots, &[])
@@ -45,7 +49,7 @@ pub fn explain_at<T: Borrow<Tensor>>(
     level: Option<FusionLevel>,
 ) -> Result<Explanation> {
     let tensors: Vec<T> = tensors.into_iter().collect();
-    match &by_device(&tensors)?[..] {
+    match &by_device(&mut tensors.iter().map(T::borrow))?[..] {
         [] => Ok(Explanation { kernels: Vec::new() }),
         [(device, roots)] => device.change(|state| {
             state.evaluator.at_level(level, |evaluator| {
@@ -70,10 +74,13 @@ pub fn bound_hoard(device: &Device, uploaded: usize) {
 
 type Roots = SmallVec<[NodeId; 8]>;
 
-fn by_device<T: Borrow<Tensor>>(tensors: &[T]) -> Result<SmallVec<[(&Device, Roots); 1]>> {
+/// Not generic, so that what takes it is compiled once.
+type Tensors<'i, 't> = &'i mut dyn Iterator<Item = &'t Tensor>;
+
+fn by_device<'t>(tensors: Tensors<'_, 't>) -> Result<SmallVec<[(&'t Device, Roots); 1]>> {
     let mut groups = SmallVec::<[(&Device, Roots); 1]>::new();
     for tensor in tensors {
-        let handle = tensor.borrow().handle()?;
+        let handle = tensor.handle()?;
         match groups.iter_mut().find(|group| *group.0 == handle.device) {
             Some((_, roots)) => roots.push(handle.id),
             None => groups.push((&handle.device, Roots::from_slice(&[handle.id]))),

@@ -7,6 +7,9 @@ use crate::{CpuOptions, DType, Device, FusionLevel, Result, Tensor};
 use fusegrad_fusion::{Kind, Plan, Slot};
 use fusegrad_kernels::Op;
 
+/// What a sketch records. It is not generic, so that planning is compiled once.
+pub type Function<'f> = dyn Fn(&[Tensor]) -> Result<Tensor> + Sync + 'f;
+
 /// A plan that is never run here.
 pub struct Sketch {
     pub plan: Plan,
@@ -17,20 +20,14 @@ pub struct Sketch {
 
 impl Sketch {
     /// Records `function` on arguments of these shapes and types, and plans it fully fused.
-    pub fn of(
-        arguments: &[(&[usize], DType)],
-        function: impl FnOnce(&[Tensor]) -> Result<Tensor> + Send,
-    ) -> Result<Self> {
+    pub fn of(arguments: &[(&[usize], DType)], function: &Function<'_>) -> Result<Self> {
         // A new thread is inside no `no_grad`, backward pass or trace of the caller's.
         let sketch =
             std::thread::scope(|scope| scope.spawn(|| Self::record(arguments, function)).join());
         sketch.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
-    fn record(
-        arguments: &[(&[usize], DType)],
-        function: impl FnOnce(&[Tensor]) -> Result<Tensor>,
-    ) -> Result<Self> {
+    fn record(arguments: &[(&[usize], DType)], function: &Function<'_>) -> Result<Self> {
         let device = Device::cpu_with(CpuOptions { threads: Some(1), ..CpuOptions::default() })?;
         let placeholder = |&(shape, dtype): &(&[usize], DType)| {
             let descriptor = Descriptor::new(&device, shape.into(), dtype)?;

@@ -49,11 +49,15 @@ impl Visitor<'_> {
     /// Visits a field, whose state is named below `name`.
     pub fn field(&mut self, name: impl Display, field: &(impl Visit + ?Sized)) {
         let length = self.path.len();
-        let dot = if length == 0 { "" } else { "." };
-        // Writing to a string fails only if the name's own `Display` does.
-        write!(self.path, "{dot}{name}").ok();
+        self.descend(&name);
         field.visit(self);
         self.path.truncate(length);
+    }
+
+    fn descend(&mut self, name: &dyn Display) {
+        let dot = if self.path.is_empty() { "" } else { "." };
+        // Writing to a string fails only if the name's own `Display` does.
+        write!(self.path, "{dot}{name}").ok();
     }
 
     /// Gives the module that is being visited a row in the summary, with this name for its type.

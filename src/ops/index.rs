@@ -12,26 +12,26 @@ impl Tensor {
     #[track_caller]
     pub fn concat<T: Borrow<Self>>(tensors: impl IntoIterator<Item = T>, axis: isize) -> Self {
         let tensors: Vec<T> = tensors.into_iter().collect();
-        op("concat", || {
-            let parts: Vec<&Handle> =
-                tensors.iter().map(|t| t.borrow().handle()).collect::<Result<_>>()?;
-            let Some(first) = parts.first() else {
-                bail!(Argument, "there are no tensors to join")
-            };
-            let axis = shape::axis(axis, &first.shape)?;
-            let mut shape = first.shape.clone();
-            for part in &parts[1..] {
-                first.expect_same_dtype(part)?;
-                let (a, b) = (&first.shape, &part.shape);
-                if a.len() != b.len()
-                    || (0..a.len()).any(|other| other != axis && a[other] != b[other])
-                {
-                    bail!(Shape, "the shapes {a:?} and {b:?} differ in more than axis {axis}");
-                }
-                shape[axis] = shape[axis].saturating_add(b[axis]);
+        let tensors: Vec<&Self> = tensors.iter().map(T::borrow).collect();
+        op("concat", || Self::joined(&tensors, axis))
+    }
+
+    fn joined(tensors: &[&Self], axis: isize) -> Result<Self> {
+        let parts: Vec<&Handle> =
+            tensors.iter().map(|tensor| tensor.handle()).collect::<Result<_>>()?;
+        let Some(first) = parts.first() else { bail!(Argument, "there are no tensors to join") };
+        let axis = shape::axis(axis, &first.shape)?;
+        let mut shape = first.shape.clone();
+        for part in &parts[1..] {
+            first.expect_same_dtype(part)?;
+            let (a, b) = (&first.shape, &part.shape);
+            if a.len() != b.len() || (0..a.len()).any(|other| other != axis && a[other] != b[other])
+            {
+                bail!(Shape, "the shapes {a:?} and {b:?} differ in more than axis {axis}");
             }
-            Self::derive(Kind::Concat(axis), &parts, shape, first.dtype)
-        })
+            shape[axis] = shape[axis].saturating_add(b[axis]);
+        }
+        Self::derive(Kind::Concat(axis), &parts, shape, first.dtype)
     }
 
     /// Picks elements along `axis`: for axis 1 of a matrix, `out[i][j] = self[i][index[i][j]]`.

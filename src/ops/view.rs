@@ -7,29 +7,32 @@ use crate::tensor::shape::{self, AxisSet};
 use crate::{Axes, Result, Size, Span, Tensor};
 use fusegrad_fusion::{Kind, Permutation, View};
 use fusegrad_kernels::Shape;
+use smallvec::SmallVec;
 use std::ops::Bound;
 
 impl Tensor {
     /// The same elements in row-major order under another shape. One size may be −1, and is inferred.
     #[track_caller]
     pub fn reshape<S: Size>(&self, shape: impl AsRef<[S]>) -> Self {
-        op("reshape", || {
-            let (from, count) = (self.shape()?, self.numel()?);
-            let sizes = || shape.as_ref().iter().map(|size| size.widen());
-            let known = sizes().filter(|&size| size != -1).fold(1, i128::saturating_mul);
-            let fits = match sizes().filter(|&size| size == -1).count() {
-                _ if sizes().any(|size| size < -1) => false,
-                0 => known == count as i128,
-                1 => known != 0 && count as i128 % known == 0,
-                _ => false,
-            };
-            if !fits {
-                let to: Vec<i128> = sizes().collect();
-                bail!(Shape, "the {count} elements of {from:?} do not determine the shape {to:?}");
-            }
-            let size = |size| if size == -1 { count / known as usize } else { size as usize };
-            self.view(View::Reshape, sizes().map(size).collect())
-        })
+        let mut sizes = SmallVec::<[i128; 8]>::new();
+        shape.as_ref().iter().for_each(|size| sizes.push(size.widen()));
+        op("reshape", || self.reshaped(&sizes))
+    }
+
+    fn reshaped(&self, sizes: &[i128]) -> Result<Self> {
+        let (from, count) = (self.shape()?, self.numel()?);
+        let known = sizes.iter().copied().filter(|&size| size != -1).fold(1, i128::saturating_mul);
+        let fits = match sizes.iter().filter(|&&size| size == -1).count() {
+            _ if sizes.iter().any(|&size| size < -1) => false,
+            0 => known == count as i128,
+            1 => known != 0 && count as i128 % known == 0,
+            _ => false,
+        };
+        if !fits {
+            bail!(Shape, "the {count} elements of {from:?} do not determine the shape {sizes:?}");
+        }
+        let size = |&size| if size == -1 { count / known as usize } else { size as usize };
+        self.view(View::Reshape, sizes.iter().map(size).collect())
     }
 
     /// All elements along one axis.
@@ -117,27 +120,29 @@ impl Tensor {
     /// negative.
     #[track_caller]
     pub fn slice_step(&self, axis: isize, range: impl Span, step: isize) -> Self {
-        op("slice_step", || {
-            let mut shape = Shape::from_slice(self.shape()?);
-            let axis = shape::axis(axis, &shape)?;
-            let size = shape[axis] as i128;
-            let index = |index: i128| if index < 0 { index + size } else { index };
-            let [start, end] = match range.bounds() {
-                [Bound::Included(start) | Bound::Excluded(start), end] => {
-                    [index(start), end_of(end, size, index)]
-                }
-                [Bound::Unbounded, end] => [0, end_of(end, size, index)],
-            };
-            if start < 0 || start > end || end > size {
-                bail!(Shape, "the range {start}..{end} is not within axis {axis} of {shape:?}");
+        op("slice_step", || self.sliced(axis, range.bounds(), step))
+    }
+
+    fn sliced(&self, axis: isize, bounds: [Bound<i128>; 2], step: isize) -> Result<Self> {
+        let mut shape = Shape::from_slice(self.shape()?);
+        let axis = shape::axis(axis, &shape)?;
+        let size = shape[axis] as i128;
+        let index = |index: i128| if index < 0 { index + size } else { index };
+        let [start, end] = match bounds {
+            [Bound::Included(start) | Bound::Excluded(start), end] => {
+                [index(start), end_of(end, size, index)]
             }
-            if step == 0 {
-                bail!(Argument, "the step is 0");
-            }
-            shape[axis] = ((end - start) as usize).div_ceil(step.unsigned_abs());
-            let start = if step > 0 { start } else { (end - 1).max(0) } as usize;
-            self.view(View::Slice { axis: axis as u8, start, step }, shape)
-        })
+            [Bound::Unbounded, end] => [0, end_of(end, size, index)],
+        };
+        if start < 0 || start > end || end > size {
+            bail!(Shape, "the range {start}..{end} is not within axis {axis} of {shape:?}");
+        }
+        if step == 0 {
+            bail!(Argument, "the step is 0");
+        }
+        shape[axis] = ((end - start) as usize).div_ceil(step.unsigned_abs());
+        let start = if step > 0 { start } else { (end - 1).max(0) } as usize;
+        self.view(View::Slice { axis: axis as u8, start, step }, shape)
     }
 
     /// Reverses an axis.

@@ -21,7 +21,7 @@ impl Example {
         let arguments = arguments(operation, variant);
         let types: Vec<_> =
             arguments.iter().map(|(_, shape, dtype)| (&shape[..], *dtype)).collect();
-        let sketch = Sketch::of(&types, |inputs| record(operation, inputs))?;
+        let sketch = Sketch::of(&types, &|inputs| record(operation, inputs))?;
         let is_it = |launch: &&Launch| {
             use fusegrad_kernels::Kernel::{CheckIndex, Gather, Reduce, ScatterAdd, Sort};
             match operation {
@@ -88,7 +88,7 @@ fn arguments(operation: &str, variant: &str) -> Vec<Argument> {
 fn record(operation: &str, inputs: &[Tensor]) -> Result<Tensor> {
     if let Some(forward) = operation.strip_suffix("_backward") {
         return gradient(
-            |x| Tensor(record(forward, std::slice::from_ref(x)).and_then(|y| y.0)),
+            &|x| Tensor(record(forward, std::slice::from_ref(x)).and_then(|y| y.0)),
             inputs,
         );
     }

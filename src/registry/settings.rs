@@ -54,8 +54,9 @@ impl Device {
     pub fn register(&self, registry: &Registry, sources: &[(&str, &str)]) -> Result<()> {
         self.retune(|tuning| {
             let before = tuning.clone();
-            tuning
-                .register(registry, sources, |kernel, text| self.backend().inspect(kernel, text))?;
+            tuning.register(registry, sources, &|kernel, text| {
+                self.backend().inspect(kernel, text)
+            })?;
             describe::expect_truthful(registry, [&before, tuning], self.gpu(tuning))
         })
     }
@@ -118,6 +119,7 @@ impl Device {
 
     /// Sets the thresholds that some JSON lists, such as `{"softmax": {"smallUpTo": 64}}`, and keeps
     /// the rest.
+    #[inline] // As `Thresholds::overridden`.
     pub fn override_thresholds(&self, json: &str) -> Result<()> {
         self.retune(|tuning| Ok(tuning.set_thresholds(tuning.thresholds().overridden(json)?)?))
     }

@@ -5,6 +5,7 @@ use crate::error::bail;
 use crate::graph::{Site, is_tracking};
 use crate::{Device, Result, eval};
 use bytemuck::Pod;
+use fusegrad_kernels::Buffer;
 
 impl Tensor {
     /// The elements in row-major order. `T` must be the tensor's type.
@@ -49,13 +50,17 @@ impl Tensor {
 
     /// The tensor's bytes, as values of a type whose size divides its elements'.
     pub(crate) fn download<T: Pod>(&self) -> Result<Vec<T>> {
-        let handle = self.handle()?;
-        eval([self])?;
-        let buffer = handle.device.lock().graph[handle.id].value.clone().expect("it was evaluated");
+        let (handle, buffer) = (self.handle()?, self.evaluated()?);
         let bytes = handle.count() * handle.dtype.size();
         let mut values = bytemuck::try_zeroed_vec(bytes / size_of::<T>())
             .map_err(|()| fusegrad_kernels::Error::OutOfMemory { bytes })?;
         handle.device.backend().download(&buffer, bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
+    }
+
+    fn evaluated(&self) -> Result<Buffer> {
+        let handle = self.handle()?;
+        eval([self])?;
+        Ok(handle.device.lock().graph[handle.id].value.clone().expect("it was evaluated"))
     }
 }

@@ -62,6 +62,10 @@ impl Builder {
     pub(crate) fn scoped(&self, f: impl FnOnce()) {
         let start = self.len();
         f();
+        self.forget_from(start);
+    }
+
+    fn forget_from(&self, start: usize) {
         for key in &self.program.borrow().instrs[start..] {
             if self.known.borrow().get(key).is_some_and(|value| value.index() >= start) {
                 self.known.borrow_mut().remove(key);

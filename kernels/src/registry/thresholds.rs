@@ -129,6 +129,7 @@ impl Default for Thresholds {
 
 impl Thresholds {
     /// These, with the values that some JSON gives, such as `{"softmax": {"smallUpTo": 64}}`.
+    #[inline] // The JSON reader is large, and so only programs that call this compile it.
     pub fn overridden(&self, json: &str) -> Result<Self, RegistryError> {
         type Groups =
             std::collections::BTreeMap<String, serde_json::Map<String, serde_json::Value>>;

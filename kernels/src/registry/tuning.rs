@@ -9,6 +9,8 @@ use crate::gpu::Capabilities;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+type Inspect<'i> = dyn Fn(&Resolved, &str) -> Result<Interface, Error> + 'i;
+
 /// What dispatch consults. All that it holds has been validated.
 #[derive(Clone, Default)]
 pub struct Tuning {
@@ -68,7 +70,7 @@ impl Tuning {
         &mut self,
         addition: &Registry,
         sources: &[(&str, &str)],
-        inspect: impl Fn(&Resolved, &str) -> Result<Interface, Error>,
+        inspect: &Inspect<'_>,
     ) -> Result<(), Error> {
         addition.validate()?;
         let mut registry = self.registry().clone();
@@ -87,7 +89,7 @@ impl Tuning {
                     own.shared_memory = builtin::shared_memory(&own);
                     (own.bindings_override, own.uniforms_override) = Default::default();
                 } else {
-                    self.add_kernel(resolved, &mut own, sources, &inspect)?;
+                    self.add_kernel(resolved, &mut own, sources, inspect)?;
                 }
                 variants.insert(variant.clone(), own);
             }
@@ -101,7 +103,7 @@ impl Tuning {
         mut resolved: Resolved,
         own: &mut Variant,
         sources: &[(&str, &str)],
-        inspect: impl Fn(&Resolved, &str) -> Result<Interface, Error>,
+        inspect: &Inspect<'_>,
     ) -> Result<(), Error> {
         let Some(&(_, source)) = sources.iter().find(|(name, _)| *name == resolved.wgsl) else {
             reject!(resolved.path("wgsl"), "no source named {:?} was given", resolved.wgsl)
