@@ -20,6 +20,7 @@
 // `#[derive(Module)]` names this crate, also inside it.
 extern crate self as fusegrad;
 
+mod activations;
 mod autodiff;
 pub mod checkpoint;
 pub mod data;

@@ -7,7 +7,7 @@ mod functional;
 mod gradients;
 mod linearity;
 mod rules;
-mod slopes;
+pub(crate) mod slopes;
 mod step;
 mod tracking;
 

@@ -9,7 +9,7 @@ use crate::error::bail;
 use crate::ops::{Slide, map};
 use crate::tensor::op;
 use crate::tensor::shape::AxisSet;
-use crate::{DType, Operand, Result, Tensor};
+use crate::{DType, Operand, Result, Tensor, activations};
 use fusegrad_fusion::{Kind, View};
 use fusegrad_kernels::Op;
 use fusegrad_kernels::ir::Fold;
@@ -129,7 +129,7 @@ fn elementwise(op: Op, step: &Step, input: usize, g: &Tensor) -> Result<Tensor> 
         }
         (Op::Select, 1) => step.input(0).select(g, 0),
         (Op::Select, _) => step.input(0).select(0, g),
-        (Op::Activation(activation), _) => slopes::activation(activation, x, y, g),
+        (Op::Activation(activation), _) => activations::gradient(activation, x, y, g),
         (Op::Elu, 0) => slopes::elu(x, other(), g),
         (Op::Elu, _) => g.times(step.input(0).minimum(0).elu()),
         (Op::Part(part), _) => slopes::part(part, x, y, g),

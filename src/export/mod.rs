@@ -7,7 +7,7 @@ mod bits;
 mod codes;
 mod constants;
 #[cfg(feature = "onnx")]
-mod onnx;
+pub(crate) mod onnx;
 mod packed;
 mod recording;
 

@@ -1,36 +1,10 @@
-//! The activations as methods.
+//! Applying an activation, and those that take a parameter.
 
 use super::elementwise::{arithmetic, on_floats};
+use crate::activations::method_name;
 use crate::tensor::op;
 use crate::{Activation, Operand, Tensor};
 use fusegrad_kernels::Op;
-
-macro_rules! activation_methods {
-    ($($variant:ident $method:ident,)*) => {
-        impl Tensor {$(
-            #[doc = concat!("[`Activation::", stringify!($variant), "`] of each element.")]
-            #[track_caller]
-            pub fn $method(&self) -> Self {
-                self.apply(Activation::$variant)
-            }
-        )*}
-
-        /// The name of the activation's method.
-        pub(crate) fn method_name(activation: Activation) -> &'static str {
-            match activation {
-                $(Activation::$variant => stringify!($method),)*
-            }
-        }
-    };
-}
-
-activation_methods! {
-    Gelu gelu, GeluApprox gelu_approx, Silu silu, Relu relu, Sigmoid sigmoid, Tanh tanh,
-    Exp exp, Log log, Sqrt sqrt, Rsqrt rsqrt, Neg neg, Abs abs, Sin sin, Cos cos, Tan tan, Atan atan,
-    Recip recip, Round round, Floor floor, Ceil ceil, Sign sign, Softplus softplus, Elu elu, Erf erf,
-    HardSwish hard_swish, HardSigmoid hard_sigmoid, Mish mish, Softsign softsign,
-    LogSigmoid log_sigmoid,
-}
 
 impl Tensor {
     /// The activation of each element. Integers stay integers where the result is one by nature

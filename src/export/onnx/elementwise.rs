@@ -2,7 +2,7 @@
 
 use super::builder::{Builder, Value, wide};
 use super::proto::Attribute;
-use crate::{Activation, DType};
+use crate::{Activation, DType, activations};
 use fusegrad_kernels::ir::Compare;
 use fusegrad_kernels::{Op, Part};
 use std::f64::consts::{FRAC_1_SQRT_2, PI};
@@ -46,29 +46,33 @@ fn cast(graph: &Builder, x: Value, from: DType, to: DType) -> Value {
 }
 
 /// Ops on values of one type.
-struct Formulas<'g> {
+pub struct Formulas<'g> {
     graph: &'g Builder,
     dtype: DType,
 }
 
 impl Formulas<'_> {
-    fn number(&self, number: f64) -> Value {
+    pub fn number(&self, number: f64) -> Value {
         self.graph.number(number, self.dtype)
     }
 
-    fn unary(&self, op_type: &str, x: Value) -> Value {
+    pub fn unary(&self, op_type: &str, x: Value) -> Value {
         self.graph.op(op_type, &[x])
     }
 
-    fn binary(&self, op_type: &str, a: Value, b: Value) -> Value {
+    pub fn unary_with(&self, op_type: &str, x: Value, attribute: Attribute) -> Value {
+        self.graph.op_with(op_type, &[x], vec![attribute])
+    }
+
+    pub fn binary(&self, op_type: &str, a: Value, b: Value) -> Value {
         self.graph.op(op_type, &[a, b])
     }
 
-    fn times(&self, x: Value, factor: f64) -> Value {
+    pub fn times(&self, x: Value, factor: f64) -> Value {
         self.binary("Mul", x, self.number(factor))
     }
 
-    fn plus(&self, x: Value, addend: f64) -> Value {
+    pub fn plus(&self, x: Value, addend: f64) -> Value {
         self.binary("Add", x, self.number(addend))
     }
 
@@ -88,7 +92,10 @@ impl Formulas<'_> {
             self.graph.op("Where", &[self.binary("Equal", a, zero), zero, value])
         };
         match op {
-            Op::Activation(activation) => self.activation(activation, a),
+            Op::Activation(Activation::Relu) if !self.dtype.is_float() => {
+                self.binary("Max", a, self.number(0.0))
+            }
+            Op::Activation(activation) => activations::exported(activation, self, a),
             Op::Part(part) => self.part(part, a),
             Op::Elu => {
                 let below = self.binary("Mul", self.unary("Elu", a), operands[1]);
@@ -112,24 +119,6 @@ impl Formulas<'_> {
             Op::Cast | Op::Not | Op::Compare(_) | Op::Select => unreachable!("`map` writes {op}"),
             Op::OrderKey(_) => unreachable!("only fusion makes keys"),
             Op::Uniform | Op::Normal => unreachable!("the probe refuses draws"),
-        }
-    }
-
-    fn activation(&self, activation: Activation, x: Value) -> Value {
-        use Activation::*;
-        let with = |op_type, attribute| self.graph.op_with(op_type, &[x], vec![attribute]);
-        match activation {
-            Relu if !self.dtype.is_float() => self.binary("Max", x, self.number(0.0)),
-            GeluApprox => with("Gelu", Attribute::string("approximate", "tanh")),
-            HardSigmoid => with("HardSigmoid", Attribute::float("alpha", 1.0 / 6.0)),
-            Silu => self.binary("Mul", x, self.unary("Sigmoid", x)),
-            Recip => self.unary("Reciprocal", x),
-            Rsqrt => self.unary("Reciprocal", self.unary("Sqrt", x)),
-            LogSigmoid => self.unary("Neg", self.unary("Softplus", self.unary("Neg", x))),
-            // These have the same names there.
-            Gelu | Relu | Sigmoid | Tanh | Exp | Log | Sqrt | Neg | Abs | Sin | Cos | Tan
-            | Atan | Round | Floor | Ceil | Sign | Softplus | Elu | Erf | HardSwish | Mish
-            | Softsign => self.unary(&activation.to_string(), x),
         }
     }
 

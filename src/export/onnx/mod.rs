@@ -12,6 +12,10 @@ mod translate;
 mod weights;
 mod windows;
 
+pub(crate) use builder::Value;
+pub(crate) use elementwise::Formulas;
+pub(crate) use proto::Attribute;
+
 use crate::error::bail;
 use crate::{Result, Tensor, io};
 use probe::Probe;
