@@ -1,9 +1,9 @@
 //! A job's structure as a string of words. Jobs with equal keys share a plan.
 
+use super::encoding;
 use super::job::Job;
 use crate::FusionLevel;
 use crate::graph::{Edge, Graph, Words};
-use fusegrad_fusion::{Kind, View};
 use std::hash::{Hash, Hasher};
 
 /// Writes the key of all that [`Job::to_fusion_graph`] would hold, and the scalars that it leaves out.
@@ -22,29 +22,20 @@ pub fn write<const WITH_STARTS: bool>(
     scalars.clear();
     key.push(level as u64);
     for (position, fate) in job.fates.iter().enumerate() {
-        let (mut kind, operands, node) = job.structure(graph, position);
-        if let (false, Kind::View(View::Slice { start, .. })) = (WITH_STARTS, &mut kind) {
-            *start = 0;
-        }
+        let (kind, operands, node) = job.structure(graph, position);
+        let kind = encoding::kind(kind, WITH_STARTS);
         let mut fields = Words::new(key);
         (kind, node.dtype, fate.is_output).hash(&mut fields);
         if has_labels && node.value.is_none() {
             (node.site.op, node.is_gradient).hash(&mut fields);
         }
         fields.write_usize(operands.len());
-        // An elementwise op's shape follows from its operands', if it has any.
-        if !matches!((kind, operands), (Kind::Map(_), [Edge::Node(_), ..])) {
-            fields.write_usize(node.shape.len());
-            node.shape.iter().for_each(|&size| fields.write_usize(size));
-        }
+        encoding::write_shape(&mut fields, kind, operands, &node.shape);
         for &edge in operands {
-            fields.write_usize(match edge {
-                Edge::Node(id) => 2 * (position - graph[id].mark.1 as usize),
-                Edge::Scalar(ty, bits, _) => {
-                    scalars.push(bits);
-                    2 * ty as usize + 1
-                }
-            });
+            encoding::write_edge(&mut fields, graph, position, edge);
+            if let Edge::Scalar(_, bits, _) = edge {
+                scalars.push(bits);
+            }
         }
         fields.flush();
     }

@@ -2,6 +2,7 @@
 //! launch**.
 
 mod compiled;
+mod encoding;
 mod job;
 mod key;
 mod replace;

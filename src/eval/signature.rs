@@ -4,9 +4,9 @@
 //! refers to. Nothing outside that part of the graph changes in a step, so counts of references can
 //! stand for whatever else holds its nodes.
 
+use super::encoding;
 use super::replace::Descendants;
 use crate::graph::{Edge, Graph, History, NodeId, Tag, Words};
-use fusegrad_fusion::{Kind, View};
 use fusegrad_kernels::ir::Ty;
 use std::hash::{Hash, Hasher};
 
@@ -36,13 +36,8 @@ impl Signature {
             let history = std::mem::discriminant(&node.history);
             (node.dtype, storage, history, node.inputs.len()).hash(&mut words);
             (node.handles, node.readers, node.watchers).hash(&mut words);
-            let mut kind = node.kind;
             if node.value.is_none() || !node.inputs.is_empty() {
-                if let (false, Kind::View(View::Slice { start, .. })) =
-                    (options.has_starts, &mut kind)
-                {
-                    *start = 0;
-                }
+                let kind = encoding::kind(node.kind, options.has_starts);
                 (kind, node.was_computed, node.is_gradient).hash(&mut words);
                 if options.has_labels {
                     node.site.op.hash(&mut words);
@@ -51,20 +46,15 @@ impl Signature {
             if let History::Custom(rule) = &node.history {
                 words.write_words(rule.identity.as_deref().unwrap_or_default());
             }
-            // An elementwise op's shape follows from its operands', if it has any.
-            if !matches!((kind, &node.inputs[..]), (Kind::Map(_), [Edge::Node(_), ..])) {
-                words.write_usize(node.shape.len());
-                node.shape.iter().for_each(|&size| words.write_usize(size));
-            }
+            encoding::write_shape(&mut words, node.kind, &node.inputs, &node.shape);
             for input in 0..node.inputs.len() {
-                words.write_usize(match &mut graph[id].inputs[input] {
-                    &mut Edge::Node(input) => 2 * (position - graph[input].mark.1 as usize),
-                    Edge::Scalar(ty, bits, tag) => {
-                        *tag = Tag::at(self.arguments.len());
-                        self.arguments.push((*ty, *bits));
-                        2 * *ty as usize + 1
-                    }
-                });
+                let edge = &mut graph[id].inputs[input];
+                if let Edge::Scalar(ty, bits, tag) = edge {
+                    *tag = Tag::at(self.arguments.len());
+                    self.arguments.push((*ty, *bits));
+                }
+                let edge = *edge;
+                encoding::write_edge(&mut words, graph, position, edge);
             }
         }
         words.flush();
