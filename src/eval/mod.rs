@@ -53,9 +53,8 @@ pub fn explain_at<T: Borrow<Tensor>>(
     match &by_device(&mut tensors.iter().map(T::borrow))?[..] {
         [] => Ok(Explanation { kernels: Vec::new() }),
         [(device, roots)] => device.change(|state| {
-            state.evaluator.at_level(level, |evaluator| {
-                evaluator.explain(&mut state.graph, device.backend(), roots)
-            })
+            let level = level.unwrap_or(state.evaluator.level);
+            state.evaluator.explain(&mut state.graph, device.backend(), roots, level)
         }),
         _ => bail!(Device, "explain takes the tensors of one device"),
     }

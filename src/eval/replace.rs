@@ -55,22 +55,15 @@ fn evaluate(
     descendants.let_go(graph);
     graph.settle();
 
-    let (backend, lesson) = (device.backend(), evaluator.replays.lesson.take());
-    evaluator.at_level(level, |evaluator| {
-        match evaluator.evaluate_teaching(
-            graph,
-            backend,
-            &roots,
-            old,
-            lesson.map(|lesson| (lesson, new)),
-        ) {
-            // The fault may be in a result that nobody asked for; reading that will report it.
-            Err(error) if has_extras && error.kind() == ErrorKind::Index => {
-                evaluator.evaluate(graph, backend, new, old)
-            }
-            result => result,
+    let (backend, level) = (device.backend(), level.unwrap_or(evaluator.level));
+    let lesson = evaluator.replays.lesson.take().map(|lesson| (lesson, new));
+    match evaluator.evaluate_at(graph, backend, &roots, old, level, lesson) {
+        // The fault may be in a result that nobody asked for; reading that will report it.
+        Err(error) if has_extras && error.kind() == ErrorKind::Index => {
+            evaluator.evaluate_at(graph, backend, new, old, level, None)
         }
-    })
+        result => result,
+    }
 }
 
 /// The nodes that depend on some old values, by what they have still to compute or by their history.

@@ -59,27 +59,15 @@ impl Evaluator {
         self.replays = Replays::default();
     }
 
-    /// Runs `f` at this fusion level, if one is given.
-    pub(super) fn at_level<R>(
-        &mut self,
-        level: Option<FusionLevel>,
-        f: impl FnOnce(&mut Self) -> R,
-    ) -> R {
-        let own = self.level;
-        self.level = level.unwrap_or(own);
-        let result = f(self);
-        self.level = own;
-        result
-    }
-
     pub(super) fn explain(
         &mut self,
         graph: &mut Graph,
         backend: &dyn Backend,
         roots: &[NodeId],
+        level: FusionLevel,
     ) -> Result<Explanation> {
         self.job.prepare(graph, roots, &[]);
-        self.describe(&self.plan(graph, backend), graph, backend)
+        self.describe(&self.plan(graph, backend, level), graph, backend)
     }
 
     /// Gives the roots their values. `retiring` are values that may lose theirs if this succeeds.
@@ -90,16 +78,17 @@ impl Evaluator {
         roots: &[NodeId],
         retiring: &[NodeId],
     ) -> Result<()> {
-        self.evaluate_teaching(graph, backend, roots, retiring, None)
+        self.evaluate_at(graph, backend, roots, retiring, self.level, None)
     }
 
-    /// The same, and learns a step from it if there is a lesson and the retiring values' successors.
-    pub(super) fn evaluate_teaching(
+    /// The same at any level. Given a lesson and the retiring values' successors, it learns the step.
+    pub(super) fn evaluate_at(
         &mut self,
         graph: &mut Graph,
         backend: &dyn Backend,
         roots: &[NodeId],
         retiring: &[NodeId],
+        level: FusionLevel,
         lesson: Option<(Box<Lesson>, &[NodeId])>,
     ) -> Result<()> {
         // A step of several evaluations is not learned.
@@ -109,24 +98,17 @@ impl Evaluator {
             return Ok(());
         }
         let has_labels = self.tuning.is_customized();
-        key::write::<true>(
-            &self.job,
-            graph,
-            self.level,
-            has_labels,
-            &mut self.key,
-            &mut self.scalars,
-        );
+        key::write::<true>(&self.job, graph, level, has_labels, &mut self.key, &mut self.scalars);
         let compiled = match self.plans.get(&self.key[..]) {
             Some(compiled) => {
                 self.stats.plans_reused += 1;
                 compiled.clone()
             }
-            None => match self.moving_windows(graph, roots) {
-                windows if windows.is_empty() => self.compile(graph, backend)?,
+            None => match self.moving_windows(graph, roots, level) {
+                windows if windows.is_empty() => self.compile(graph, backend, level)?,
                 windows => {
-                    self.evaluate(graph, backend, &windows, &[])?;
-                    return self.evaluate(graph, backend, roots, retiring);
+                    self.evaluate_at(graph, backend, &windows, &[], level, None)?;
+                    return self.evaluate_at(graph, backend, roots, retiring, level, None);
                 }
             },
         };
@@ -164,12 +146,17 @@ impl Evaluator {
 
     /// The job's windows, if it was planned before with them elsewhere. Once they are copied out, a
     /// loop that slices its batches from a data set has one plan for all its steps.
-    fn moving_windows(&mut self, graph: &Graph, roots: &[NodeId]) -> Vec<NodeId> {
+    fn moving_windows(
+        &mut self,
+        graph: &Graph,
+        roots: &[NodeId],
+        level: FusionLevel,
+    ) -> Vec<NodeId> {
         let mut windows = self.job.windows(graph);
         windows.retain(|window| !roots.contains(window));
         if !windows.is_empty() {
             let mut outline = Vec::new();
-            key::write::<false>(&self.job, graph, self.level, false, &mut outline, &mut Vec::new());
+            key::write::<false>(&self.job, graph, level, false, &mut outline, &mut Vec::new());
             if self.outlines.get(&outline).is_none() {
                 self.outlines.insert(outline, (), self.job.order.len());
                 windows.clear();
@@ -178,8 +165,8 @@ impl Evaluator {
         windows
     }
 
-    fn plan(&self, graph: &Graph, backend: &dyn Backend) -> Plan {
-        let mut plan = Plan::new(&self.job.to_fusion_graph(graph), self.level, backend.limits());
+    fn plan(&self, graph: &Graph, backend: &dyn Backend, level: FusionLevel) -> Plan {
+        let mut plan = Plan::new(&self.job.to_fusion_graph(graph), level, backend.limits());
         if backend.capabilities().is_some() {
             plan.label(|position| {
                 let node = self.job.node(graph, position);
@@ -202,8 +189,13 @@ impl Evaluator {
         Explanation::new(plan, line, generate)
     }
 
-    fn compile(&mut self, graph: &Graph, backend: &dyn Backend) -> Result<Arc<Compiled>> {
-        let plan = self.plan(graph, backend);
+    fn compile(
+        &mut self,
+        graph: &Graph,
+        backend: &dyn Backend,
+        level: FusionLevel,
+    ) -> Result<Arc<Compiled>> {
+        let plan = self.plan(graph, backend, level);
         let compiled_before = backend.counters().kernels_compiled;
         let compile = |launches| backend.compile(launches, &self.tuning);
         let code = match self.logging {
