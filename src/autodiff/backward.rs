@@ -131,9 +131,8 @@ pub(super) fn propagate(result: &Handle, seed: Tensor, pass: &mut Pass) -> Resul
     let mut upstreams = FxHashMap::<NodeId, Tensor>::default();
     upstreams.insert(result.id, seed);
     let mut gradients = Found::default();
-    // The forward pass has chosen the types.
-
     in_backward(first_serial, || {
+        // The forward pass has chosen the types.
         autocast(DType::F32, || {
             for (&(serial, id), is_held) in order.iter().zip(held).rev() {
                 let Some(upstream) = upstreams.remove(&id) else { continue };

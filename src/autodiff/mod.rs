@@ -3,6 +3,7 @@
 
 mod backward;
 mod deferred;
+mod fixed;
 mod functional;
 mod gradients;
 mod linearity;

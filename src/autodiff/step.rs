@@ -7,7 +7,6 @@ use crate::tensor::{Handle, Term};
 use crate::{DType, Device, Result, Tensor};
 use fusegrad_fusion::Kind;
 use fusegrad_kernels::Op;
-
 use smallvec::SmallVec;
 
 pub struct Step {

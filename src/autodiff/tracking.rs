@@ -2,11 +2,10 @@
 
 use super::backward::history_inputs;
 use crate::error::bail;
-use crate::graph::{Backward, History, Rule, Site, Words, is_tracking};
+use crate::graph::{Backward, History, Rule, Site, is_tracking};
 use crate::tensor::{Handle, op, shape};
 use crate::{Result, Tensor, trace};
 use smallvec::SmallVec;
-use std::hash::Hash;
 use std::sync::Arc;
 
 impl Tensor {
@@ -56,25 +55,8 @@ impl Tensor {
             Ok(Site::leave(|| rule(inputs, upstream)).into())
         };
         op("with_backward", || {
-            self.with_rule(&inputs, || Arc::new(Backward { identity: None, apply }))
-        })
-    }
-
-    /// The same for a rule of the library's, whose ops and numbers follow from `settings` and from its
-    /// inputs' shapes and types alone. A step that has only such rules can be replayed.
-    pub(crate) fn with_fixed_backward<const N: usize, S: Hash + Send + Sync + 'static>(
-        &self,
-        inputs: [&Self; N],
-        settings: S,
-        rule: fn(&S, [&Self; N], &Self) -> Result<[Self; N]>,
-    ) -> Result<Self> {
-        self.with_rule(&inputs, || {
-            let identity = Some(Words::of((rule as usize, &settings)));
-            let apply = move |inputs: &[Self], upstream: &Self| {
-                Ok(rule(&settings, std::array::from_fn(|position| &inputs[position]), upstream)?
-                    .into())
-            };
-            Arc::new(Backward { identity, apply })
+            self.cut_from(&inputs)?
+                .with_gradients(&inputs, || Arc::new(Backward { identity: None, apply }))
         })
     }
 
@@ -163,16 +145,20 @@ impl Tensor {
         })
     }
 
-    fn with_rule(&self, inputs: &[&Self], rule: impl FnOnce() -> Rule) -> Result<Self> {
-        let value = self.cut_from(inputs)?;
-        if !is_wanted(inputs) {
-            return Ok(value);
+    /// The same values, with a rule that gives the gradients of the first few of `kept`.
+    pub(crate) fn with_gradients(
+        &self,
+        kept: &[&Self],
+        rule: impl FnOnce() -> Rule,
+    ) -> Result<Self> {
+        if !is_wanted(kept) {
+            return Ok(self.clone());
         }
-        value.handle()?.alias(History::Custom(rule()), &handles(inputs)?)
+        self.handle()?.alias(History::Custom(rule()), &handles(kept)?)
     }
 
     /// The same floats without their history, all of which must go through `inputs`.
-    fn cut_from(&self, inputs: &[&Self]) -> Result<Self> {
+    pub(super) fn cut_from(&self, inputs: &[&Self]) -> Result<Self> {
         // Differentiating through an expired input will fail, so nothing is lost unseen.
         let is_checked =
             is_tracking() && self.is_tracked() && !inputs.iter().any(|input| input.has_expired());
@@ -191,7 +177,7 @@ fn is_wanted(inputs: &[&Tensor]) -> bool {
     is_tracking() && inputs.iter().any(|input| input.is_tracked())
 }
 
-fn handles<'t>(tensors: &[&'t Tensor]) -> Result<SmallVec<[&'t Handle; 4]>> {
+fn handles<'t>(tensors: &[&'t Tensor]) -> Result<SmallVec<[&'t Handle; 7]>> {
     tensors.iter().map(|tensor| tensor.handle()).collect()
 }
 

@@ -23,7 +23,6 @@ mod projection;
 mod reduce;
 mod rope;
 mod sample;
-mod shortcut;
 mod softmax;
 mod view;
 mod window;

@@ -18,7 +18,6 @@ pub struct Thresholds {
     pub softmax: SoftmaxThresholds,
     /// For `gated_ffn`.
     pub ffn: FfnThresholds,
-
     /// For `rope`.
     pub rope: RopeThresholds,
     /// For `attention`.
@@ -117,7 +116,6 @@ impl Default for Thresholds {
             rms_norm: RmsNormThresholds { small_up_to: 256 },
             softmax: SoftmaxThresholds { small_up_to: 256 },
             ffn: FfnThresholds { multi_output_up_to: 1024 },
-
             rope: RopeThresholds { theta: 10_000.0, start_position: 0 },
             attention: AttentionThresholds { chunk_rows: 256, chunked_up_to: 2048 },
             dispatch: DispatchThresholds { two_dimensional_above: 65_535 },
