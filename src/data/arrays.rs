@@ -1,6 +1,6 @@
 //! Files that hold one array.
 
-use super::labels::{self, host};
+use super::labels;
 use crate::{DType, Device, Result, Tensor, io};
 use std::path::Path;
 
@@ -24,8 +24,8 @@ pub fn read_labels(path: impl AsRef<Path>, classes: usize, device: &Device) -> R
 
 fn read(path: &Path) -> Result<Tensor> {
     if io::knows_extension(path) {
-        io::load_one(path, &host()?)
+        io::load_one(path, &Device::host()?)
     } else {
-        io::load_idx(path, &host()?)
+        io::load_idx(path, &Device::host()?)
     }
 }

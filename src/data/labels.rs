@@ -1,7 +1,7 @@
 //! Class labels, checked on the host where it is known which one is at fault.
 
 use crate::error::bail;
-use crate::{CpuOptions, DType, Device, Result, Tensor};
+use crate::{DType, Device, Result, Tensor};
 
 /// The values as labels. `place` says where the one at an index is from.
 pub fn checked(
@@ -24,15 +24,10 @@ pub fn checked(
 
 /// The elements of a tensor on any device as labels.
 pub fn of_tensor(tensor: &Tensor, classes: usize) -> Result<Vec<u32>> {
-    let values = tensor.detach().to_device(&host()?).cast(DType::F64).to_vec::<f64>()?;
+    let values = tensor.detach().to_device(&Device::host()?).cast(DType::F64).to_vec::<f64>()?;
     let per_row: usize = tensor.shape()?.iter().skip(1).product();
     checked(values, classes, |index| match per_row {
         1 => format!("at index {index}"),
         _ => format!("at index {}, element {}", index / per_row, index % per_row),
     })
-}
-
-/// A device that has every type, for conversions on the way to one that may not.
-pub fn host() -> Result<Device> {
-    Device::cpu_with(CpuOptions { threads: Some(1), ..CpuOptions::default() })
 }

@@ -92,6 +92,11 @@ impl Device {
         Self::new(Cpu::new(options.path()?, options.threads()?)?)
     }
 
+    /// A device for the library's own use, which has every type and starts no thread.
+    pub(crate) fn host() -> Result<Self> {
+        Self::cpu_with(CpuOptions { threads: Some(1), ..CpuOptions::default() })
+    }
+
     /// The NVIDIA GPU with this number, counted from 0. Fails, saying what is missing, if there is no
     /// such GPU or no driver.
     #[cfg(feature = "cuda")]

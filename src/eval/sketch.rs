@@ -3,7 +3,7 @@
 use super::job::Job;
 use super::key;
 use crate::graph::{Descriptor, History};
-use crate::{CpuOptions, DType, Device, FusionLevel, Result, Tensor};
+use crate::{DType, Device, FusionLevel, Result, Tensor};
 use fusegrad_fusion::{Kind, Plan, Slot};
 use fusegrad_kernels::Op;
 
@@ -28,7 +28,7 @@ impl Sketch {
     }
 
     fn record(arguments: &[(&[usize], DType)], function: &Function<'_>) -> Result<Self> {
-        let device = Device::cpu_with(CpuOptions { threads: Some(1), ..CpuOptions::default() })?;
+        let device = Device::host()?;
         let placeholder = |&(shape, dtype): &(&[usize], DType)| {
             let descriptor = Descriptor::new(&device, shape.into(), dtype)?;
             Tensor::record(Kind::Stored { reusable: false }, &[], descriptor, History::Untracked)

@@ -1,12 +1,9 @@
 //! Dropout.
 
 use crate::error::bail;
-use crate::graph::{Descriptor, Edge, History};
 use crate::tensor::op;
 use crate::{DType, Device, Result, Tensor};
-use fusegrad_fusion::Kind;
 use fusegrad_kernels::Op;
-use fusegrad_kernels::ir::Ty;
 
 impl Tensor {
     /// Zeroes each element with probability `p`, and scales the others by 1 / (1 − `p`). It takes the
@@ -45,14 +42,7 @@ impl Dropout {
 
     /// Whether an element stays depends on the key and on its number in `positions` alone.
     pub fn apply(self, x: &Tensor, positions: &Tensor) -> Result<Tensor> {
-        let positions = positions.handle()?;
-        let [low, high] = self.key.map(|word| Edge::number(Ty::U32, word.into()));
-        let draws = Tensor::record(
-            Kind::Map(Op::Uniform),
-            &[Edge::Node(positions.id), low, high],
-            Descriptor::new(&positions.device, positions.shape.clone(), DType::F32)?,
-            History::Untracked,
-        )?;
+        let draws = positions.drawn(Op::Uniform, self.key, DType::F32)?;
         let scale = if self.probability < 1.0 { 1.0 / (1.0 - self.probability) } else { 0.0 };
         Ok(draws.ge(self.probability).select(x * scale, 0))
     }

@@ -53,8 +53,8 @@ impl<R: Rule> Stepper<R> {
             .map(|limit| limit.map(f64::to_bits))
             .hash(&mut words);
 
-        let (mut slots, mut lesson) = (SmallVec::<[&Param; 32]>::new(), Lesson::default());
-        lesson.first_numbers.reserve(self.members.len());
+        let mut slots = SmallVec::<[&Param; 32]>::new();
+        let mut firsts = SmallVec::<[(usize, usize); 32]>::new();
         let (factor, mut last) = (self.factor()?, None);
         for (position, member) in self.trained() {
             let step = self.step_of(member, factor);
@@ -68,7 +68,7 @@ impl<R: Rule> Stepper<R> {
             }
             last = Some((settings, first));
             first.hash(&mut words);
-            lesson.first_numbers.push((position, first));
+            firsts.push((position, first));
             slots.extend([&member.param].into_iter().chain(&member.state));
         }
         slots.extend(&self.norm);
@@ -77,7 +77,7 @@ impl<R: Rule> Stepper<R> {
         if Param::replay(&slots, pass, &Update { key, numbers })? {
             return Ok(Attempt::Replayed);
         }
-        lesson.device = Some(pass.device().clone());
-        Ok(Attempt::ToRecord(lesson))
+        let device = Some(pass.device().clone());
+        Ok(Attempt::ToRecord(Lesson { device, first_numbers: firsts.into_vec() }))
     }
 }

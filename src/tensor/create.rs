@@ -145,10 +145,15 @@ impl Tensor {
         if !dtype.is_float() {
             bail!(DType, "draws are floats, not {dtype}");
         }
-        let positions = Self::positions(shape, device)?;
-        let [low, high] = device.next_key().map(|word| Edge::number(Ty::U32, word.into()));
-        let inputs = &[Edge::Node(positions.handle()?.id), low, high];
-        Self::source(Kind::Map(distribution), inputs, shape, dtype, device)
+        Self::positions(shape, device)?.drawn(distribution, device.next_key(), dtype)
+    }
+
+    /// A draw for each of these positions, which depends on it and on the key alone.
+    pub(crate) fn drawn(&self, distribution: Op, key: [u32; 2], dtype: DType) -> Result<Self> {
+        let positions = self.handle()?;
+        let [low, high] = key.map(|word| Edge::number(Ty::U32, word.into()));
+        let inputs = &[Edge::Node(positions.id), low, high];
+        Self::source(Kind::Map(distribution), inputs, &positions.shape, dtype, &positions.device)
     }
 
     /// Each element's row-major position as u32, for elementwise ops to read.
