@@ -1,7 +1,6 @@
 //! Finding integer codes and their scales in a recording.
 
 use super::constants::{Constants, all};
-use super::recording::node_of;
 use crate::trace::Input;
 use crate::{Activation, DType, Result, Tensor};
 use fusegrad_fusion::Kind;
@@ -27,7 +26,7 @@ impl Decoding {
                 Some([codes, zero_point]) => (codes, Some(constants.get(zero_point)?)),
                 None => (steps, None),
             };
-            let codes = node_of(codes)?;
+            let codes = codes.node()?;
             let Kind::Map(op) = recording.nodes[codes].kind else { return None };
             let scale = constants.get(scale)?;
             (may_give_codes(op) && recording.nodes[codes].shape == node.shape).then_some(Self {
@@ -78,7 +77,7 @@ impl Coded {
     /// checked to give exactly the node's values, so it does not matter how they were rounded.
     pub fn find(constants: &Constants, index: usize) -> Result<Option<(Self, [i32; 2])>> {
         let node = &constants.recording.nodes[index];
-        let wide = if node.dtype.is_half() { DType::F32 } else { node.dtype };
+        let wide = node.dtype.ty().dtype();
         for decoding in Decoding::candidates(constants, index) {
             let Some(codes) = integers(&constants.whole(decoding.codes))? else { continue };
             let zero_point = decoding.zero_point.map(|zero_point| zero_point.cast(wide));

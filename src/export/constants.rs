@@ -1,6 +1,6 @@
 //! The values of the nodes that do not depend on a model's inputs.
 
-use super::recording::{Node, Recording, number};
+use super::recording::{Node, Recording};
 use crate::graph::{Descriptor, Edge, History};
 use crate::tensor::shape;
 use crate::trace::Input;
@@ -36,7 +36,7 @@ impl<'r> Constants<'r> {
         match operand {
             Input::Node(index) => self.values[index].clone(),
             Input::Scalar(ty, bits) => {
-                Some(Tensor::full([], number(ty, bits), ty.dtype(), &self.recording.device))
+                Some(Tensor::full([], ty.float_value(bits), ty.dtype(), &self.recording.device))
             }
         }
     }

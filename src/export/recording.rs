@@ -5,7 +5,6 @@ use crate::graph::Site;
 use crate::trace::{Input, Role, Trace, Windowed};
 use crate::{DType, Device, Error, ErrorKind, Result, Tensor};
 use fusegrad_fusion::{Kind, View};
-use fusegrad_kernels::ir::Ty;
 use fusegrad_kernels::{Op, Shape};
 
 /// A model's ops, without those that no output needs and those that only steer gradients.
@@ -88,7 +87,7 @@ impl Recording {
 
     /// The operands of `operand`, if it is the result of this elementwise op.
     pub fn operands_of<const N: usize>(&self, operand: Input, op: Op) -> Option<[Input; N]> {
-        let node = &self.nodes[node_of(operand)?];
+        let node = &self.nodes[operand.node()?];
         node.operands[..].try_into().ok().filter(|_| node.kind == Kind::Map(op))
     }
 }
@@ -96,29 +95,11 @@ impl Recording {
 impl Node {
     /// The operands that are tensors.
     pub fn sources(&self) -> impl Iterator<Item = usize> {
-        self.operands.iter().copied().filter_map(node_of)
+        self.operands.iter().copied().filter_map(Input::node)
     }
 
     /// An error that names the op and its line.
     pub fn error(&self, message: &str) -> Error {
         Error::new(ErrorKind::Argument, message.into()).at(self.site)
-    }
-}
-
-/// The node that an operand is, unless it is a number.
-pub fn node_of(operand: Input) -> Option<usize> {
-    match operand {
-        Input::Node(index) => Some(index),
-        Input::Scalar(..) => None,
-    }
-}
-
-/// A scalar operand's value. Only integers beyond 2⁵³ are rounded.
-pub fn number(ty: Ty, bits: u64) -> f64 {
-    match ty {
-        Ty::F32 => f32::from_bits(bits as u32).into(),
-        Ty::F64 => f64::from_bits(bits),
-        Ty::I32 => (bits as i32).into(),
-        Ty::I64 | Ty::U32 | Ty::Bool => bits as i64 as f64,
     }
 }

@@ -16,7 +16,7 @@ use crate::trace::Node;
 use crate::{Activation, DType, Result, Tensor};
 use fusegrad_fusion::Kind;
 use fusegrad_kernels::Op;
-use fusegrad_kernels::ir::{Fold, Ty};
+use fusegrad_kernels::ir::Fold;
 use std::cell::Cell;
 
 /// The relative error that a noisy replay gives the operands and results of curved ops.
@@ -140,7 +140,7 @@ pub struct Operands<'o> {
     size: usize,
     noise: Option<&'o Tensor>,
     /// Counts the random tensors of this replay, which leaves the device's own stream alone.
-    draws: &'o Cell<u64>,
+    draws: &'o Cell<u32>,
 }
 
 impl Operands<'_> {
@@ -151,9 +151,7 @@ impl Operands<'_> {
     /// An operand's changes, which broadcast against the result's.
     pub fn change(&self, position: usize) -> Tensor {
         match self.changes[position] {
-            Some(change) => {
-                Tensor(aligned(change, self.node.shape.len()).and_then(|change| change.0))
-            }
+            Some(change) => Tensor::carrying(aligned(change, self.node.shape.len())),
             None => Tensor::zeros([], DType::F64, &self.replay.device),
         }
     }
@@ -273,9 +271,8 @@ impl Operands<'_> {
     fn shaken(&self, batch: Tensor, error: f64) -> Result<Tensor> {
         let Some(noise) = self.noise else { return Ok(batch) };
         let (shape, device) = (stacked(self.size, &self.node.shape), &self.replay.device);
-        let key = Argument::Scalar(Ty::U32, self.draws.replace(self.draws.get() + 1));
-        let arguments = [Argument::Batch(Tensor::positions(&shape, device)?), key.clone(), key];
-        let uniform = batch::record(Kind::Map(Op::Uniform), &arguments, shape, DType::F64, device)?;
+        let key = [self.draws.replace(self.draws.get() + 1); 2];
+        let uniform = Tensor::positions(&shape, device)?.drawn(Op::Uniform, key, DType::F64)?;
         let errors = uniform.mul_add(2.0 * error, -error) * aligned(noise, self.node.shape.len())?;
         Ok(batch * (errors + 1))
     }

@@ -11,6 +11,7 @@ use super::replay::Replay;
 use super::{Derivative, GradCheck, GradCheckReport, Mismatch};
 use crate::Result;
 use crate::error::bail;
+use fusegrad_kernels::unravel;
 use std::ops::Range;
 
 /// The most entries of a Jacobian that are in memory at once.
@@ -59,8 +60,8 @@ pub fn check(recording: &Recording, options: &GradCheck) -> Result<GradCheckRepo
                 report.mismatches.push(Mismatch {
                     derivative,
                     variable,
-                    element: unravel(fault.column, &trace.nodes[node].shape),
-                    output_element: unravel(fault.row, &trace.nodes[reverse.output].shape),
+                    element: unravel(&trace.nodes[node].shape, fault.column).to_vec(),
+                    output_element: unravel(&trace.nodes[reverse.output].shape, fault.row).to_vec(),
                     analytic: fault.analytic,
                     numeric: fault.numeric,
                     allowed: fault.allowed,
@@ -76,14 +77,6 @@ pub fn check(recording: &Recording, options: &GradCheck) -> Result<GradCheckRepo
         }
     }
     Ok(report)
-}
-
-fn unravel(mut position: usize, shape: &[usize]) -> Vec<usize> {
-    let mut index = vec![0; shape.len()];
-    for (index, size) in index.iter_mut().zip(shape).rev() {
-        (*index, position) = (position % size, position / size);
-    }
-    index
 }
 
 /// How far apart two derivatives are; infinitely, unless both are finite.

@@ -81,7 +81,7 @@ impl<'s> Matches<'s> {
                     let value = tensor.detach().cast(held.dtype()?).to_device(held.device()?);
                     matches.updates.push((slot, about(name, value.check())?));
                 }
-                Entry::Occupied(first) if !has_same_bits(&tensors[*first.get()], tensor)? => {
+                Entry::Occupied(first) if !tensors[*first.get()].has_same_bits(tensor)? => {
                     let first = first.get();
                     matches.misfits.push(format!("{name} is tied to {first}, but differs from it"));
                 }
@@ -106,11 +106,7 @@ fn misfit(held: &Tensor, given: &Tensor) -> Result<Option<String>> {
     let has_type = dtype == given_dtype
         || (is_integer(dtype)
             && is_integer(given_dtype)
-            && has_same_bits(given, &given.cast(dtype).cast(given_dtype))?);
+            && given.has_same_bits(&given.cast(dtype).cast(given_dtype))?);
     Ok((shape != given_shape || !has_type)
         .then(|| format!("is {given_dtype} {given_shape:?}, but must be {dtype} {shape:?}")))
-}
-
-fn has_same_bits(a: &Tensor, b: &Tensor) -> Result<bool> {
-    Ok(a.download::<u8>()? == b.download::<u8>()?)
 }

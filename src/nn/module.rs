@@ -121,7 +121,7 @@ pub trait Module: Visit {
         Self: Sized,
     {
         // The host has every type, such as the i64 of PyTorch's counters.
-        let tensors = io::load(&path, &Device::cpu())?;
+        let tensors = io::load(&path, &Device::host()?)?;
         io::loading(path.as_ref(), || load::all(&self.named_state(), &tensors))
     }
 

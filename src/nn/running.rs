@@ -65,7 +65,7 @@ impl Running {
         let mut last = self.settled()?;
         let present = self.batches.value();
         let (base, added) = match last.count.take() {
-            Some((stored, base, added)) if is_same(&stored, &present)? => (base, added + 1),
+            Some((stored, base, added)) if stored.is_same(&present)? => (base, added + 1),
             _ => (present, 1),
         };
         let batches = &base + added;
@@ -86,10 +86,6 @@ impl Running {
         last.count = Some((batches, base, added));
         Ok(())
     }
-}
-
-fn is_same(a: &Tensor, b: &Tensor) -> Result<bool> {
-    Ok(a.device()? == b.device()? && a.handle()?.id == b.handle()?.id)
 }
 
 impl Visit for Running {

@@ -58,7 +58,7 @@ impl Tensor {
                 let Exponentials { powers, total, .. } = Exponentials::of(x, &axes)?;
                 let y = powers / total;
                 y.with_shortcut([x, &y], set.0, |&set, [_, y], g| {
-                    Self(y.softmax_gradient(g, AxisSet(set)).and_then(|dx| dx.0))
+                    Self::carrying(y.softmax_gradient(g, AxisSet(set)))
                 })
             })
         })

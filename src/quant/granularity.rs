@@ -2,7 +2,7 @@
 
 use crate::error::bail;
 use crate::tensor::shape;
-use crate::{DType, Result, Tensor};
+use crate::{Result, Tensor};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Granularity {
@@ -43,7 +43,7 @@ impl Granularity {
                 scale_shape
             }
         };
-        let wide = if x.dtype()?.is_half() { DType::F32 } else { x.dtype()? };
+        let wide = x.dtype()?.ty().dtype();
         let values = x.cast(wide).reshape(&sizes).check()?;
         shared.iter().for_each(|&axis| sizes[axis] = 1);
         let shared = shared.iter().map(|&axis| axis as isize - sizes.len() as isize).collect();

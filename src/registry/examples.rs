@@ -87,10 +87,7 @@ fn arguments(operation: &str, variant: &str) -> Vec<Argument> {
 
 fn record(operation: &str, inputs: &[Tensor]) -> Result<Tensor> {
     if let Some(forward) = operation.strip_suffix("_backward") {
-        return gradient(
-            &|x| Tensor(record(forward, std::slice::from_ref(x)).and_then(|y| y.0)),
-            inputs,
-        );
+        return gradient(&|x| Tensor::carrying(record(forward, std::slice::from_ref(x))), inputs);
     }
     let x = &inputs[0];
     Ok(match operation {

@@ -37,7 +37,7 @@ fn render(tensor: &Tensor, decimals: usize) -> Result<String> {
                 Tensor::concat([shown.slice(axis, ..EDGE), shown.slice(axis, size - EDGE..)], axis);
         }
     }
-    let cells = cells(&shown.to_device(&crate::Device::cpu()), decimals)?;
+    let cells = cells(&shown.to_device(&crate::Device::host()?), decimals)?;
     let width = cells.iter().map(String::len).max().unwrap_or(0);
     let mut text = String::new();
     match count {

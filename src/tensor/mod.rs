@@ -72,6 +72,18 @@ impl Tensor {
         self.0.as_ref().map_err(Clone::clone)
     }
 
+    /// The reverse of [`check`](Self::check).
+    #[inline]
+    pub(crate) fn carrying(result: Result<Self>) -> Self {
+        result.unwrap_or_else(|error| Self(Err(error)))
+    }
+
+    /// Whether the two are clones of one tensor.
+    pub(crate) fn is_same(&self, other: &Self) -> Result<bool> {
+        let (own, other) = (self.handle()?, other.handle()?);
+        Ok(own.device == other.device && own.id == other.id)
+    }
+
     /// The tensor, or the mistake that it carries. It evaluates nothing.
     pub fn check(self) -> Result<Self> {
         Ok(Self(Ok(self.0?)))

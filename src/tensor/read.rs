@@ -58,6 +58,10 @@ impl Tensor {
         Ok(values)
     }
 
+    pub(crate) fn has_same_bits(&self, other: &Self) -> Result<bool> {
+        Ok(self.download::<u8>()? == other.download::<u8>()?)
+    }
+
     fn evaluated(&self) -> Result<Buffer> {
         let handle = self.handle()?;
         eval([self])?;

@@ -18,13 +18,18 @@ use smallvec::{SmallVec, smallvec};
 /// The type of a value in a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-#[allow(missing_docs)]
 pub enum Ty {
+    /// A condition.
     Bool,
+    /// Signed; u8 and i8 are held as this too.
     I32,
+    /// Unsigned.
     U32,
+    /// Signed.
     I64,
+    /// The half types are held as this too.
     F32,
+    /// IEEE binary64.
     F64,
 }
 
@@ -63,9 +68,14 @@ impl Ty {
         }
     }
 
-    /// The float that has these bits in this type.
+    /// The number that these bits stand for. Only integers beyond 2⁵³ are rounded.
     pub fn float_value(self, bits: u64) -> f64 {
-        if self == Self::F32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) }
+        match self {
+            Self::F32 => f32::from_bits(bits as u32).into(),
+            Self::F64 => f64::from_bits(bits),
+            Self::I32 => (bits as i32).into(),
+            Self::I64 | Self::U32 | Self::Bool => bits as i64 as f64,
+        }
     }
 
     /// The bits of `value` in this type, zero-extended. Floats round; integers wrap.
@@ -152,21 +162,26 @@ pub enum Binary {
 /// A comparison of two floats or integers of one type. Only `Ne` holds for NaN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-#[allow(missing_docs)]
 pub enum Compare {
+    /// `a == b`.
     Eq,
+    /// `a != b`.
     Ne,
+    /// `a < b`.
     Lt,
+    /// `a <= b`.
     Le,
 }
 
 /// How a reduction combines floats or integers. `Max` and `Min` give NaN if any element is NaN.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-#[allow(missing_docs)]
 pub enum Fold {
+    /// Integers wrap.
     Sum,
+    /// The largest.
     Max,
+    /// The smallest.
     Min,
 }
 

@@ -5,7 +5,6 @@ use super::builder::{Builder, Value};
 use super::scales::{Granularity, Scales};
 use crate::export::codes::{Decoding, clamp_of};
 use crate::export::constants::{Constants, all};
-use crate::export::recording::node_of;
 use crate::trace::Input;
 use crate::{Activation, DType, Result, Tensor};
 use fusegrad_kernels::Op;
@@ -56,7 +55,7 @@ impl Quantizer {
         let scales = Scales::new(scale, zero_point.as_ref(), &node.shape, range, 8)?
             .filter(|scales| !matches!(scales.granularity, Granularity::Block { .. }));
         let unscaled = unscaled(constants, scaled, scale, exact_ties)?.filter(has_shape);
-        let source = unscaled.or(node_of(rounded).filter(has_shape));
+        let source = unscaled.or(rounded.node().filter(has_shape));
         let is_rounded = unscaled.is_none();
         Ok(source.zip(scales).map(|(source, scales)| Self {
             source,
@@ -120,7 +119,7 @@ fn unscaled(
     } else {
         return Ok(None);
     };
-    Ok(if all(&is_by_scale)? { node_of(x) } else { None })
+    Ok(if all(&is_by_scale)? { x.node() } else { None })
 }
 
 /// The other operand and the constant one, if `result` comes from this op on such a pair.

@@ -5,7 +5,7 @@
 //! third checks that.
 
 use crate::error::bail;
-use crate::export::recording::{Node, Recording, number};
+use crate::export::recording::{Node, Recording};
 use crate::trace::Input;
 use crate::{Result, Tensor};
 use fusegrad_fusion::{Kind, View};
@@ -123,7 +123,7 @@ impl Versions<'_> {
         }
         let is_count = |value: &f64| value.fract() == 0.0 && value.abs() <= f64::from(u32::MAX);
         let integer = |node: &Node| {
-            let value = scalar(node).map(|(ty, bits)| number(ty, bits));
+            let value = scalar(node).map(|(ty, bits)| ty.float_value(bits));
             value.filter(is_count).map(|value| value as i64)
         };
         self.line(integer).map(Some)
@@ -155,8 +155,7 @@ fn is_same_op(a: &Node, b: &Node) -> bool {
 
 fn is_same_data(a: Option<&Tensor>, b: Option<&Tensor>) -> Result<bool> {
     let (Some(a), Some(b)) = (a, b) else { return Ok(a.is_some() == b.is_some()) };
-    let is_shared = a.device()? == b.device()? && a.handle()?.id == b.handle()?.id;
-    Ok(is_shared || (a.shape()? == b.shape()? && a.download::<u8>()? == b.download::<u8>()?))
+    Ok(a.is_same(b)? || (a.shape()? == b.shape()? && a.has_same_bits(b)?))
 }
 
 /// The kind with 0 for what may depend on the batch, and where it started if it is a slice.
