@@ -26,7 +26,7 @@ pub mod wgsl;
 pub use activation::{Activation, ParseActivationError};
 pub use backend::{Backend, Buffer, Counters, Executable, Limits};
 pub use cache::Cache;
-pub use demands::Demands;
+pub(crate) use demands::Demands;
 pub use dtype::DType;
 pub use error::Error;
 pub use factor::Factor;

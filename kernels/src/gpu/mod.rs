@@ -6,7 +6,8 @@
 mod algorithms;
 mod choose;
 mod dispatch;
-pub mod pool;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+pub(crate) mod pool;
 mod rebind;
 mod report;
 pub mod shader;
@@ -15,8 +16,7 @@ pub use dispatch::{Capabilities, Check, Dispatch, Sequence, Word};
 pub use report::Choice;
 pub use shader::Shader;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
+pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
