@@ -143,10 +143,11 @@ impl Launch {
         if is_total {
             reduced.insert(0, false);
         }
-        let mut order: Vec<usize> = (0..reduced.len()).collect();
-        order.sort_by_key(|&axis| reduced[axis]);
-        reduced.sort_unstable();
-        let kept = reduced.partition_point(|&reduced| !reduced);
+        let (mut order, last): (Vec<usize>, Vec<usize>) =
+            (0..reduced.len()).partition(|&axis| !reduced[axis]);
+        let kept = order.len();
+        order.extend(last);
+        *reduced = (0..order.len()).map(|axis| axis >= kept).collect();
         for Operand { layout, .. } in launch.operands_mut() {
             let shape = [&[1][..usize::from(is_total)], &layout.shape[..]].concat();
             *layout = layout.broadcast(&shape).permute(order.iter().copied());

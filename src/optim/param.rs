@@ -149,24 +149,25 @@ impl Param {
         level: Option<FusionLevel>,
     ) -> Result<()> {
         let (params, values): (Vec<P>, Vec<Tensor>) = updates.into_iter().unzip();
-        Site::of("update").enter(|| {
-            let mut slots = lock_all(&params)?;
-            let next =
-                slots.iter().zip(values).map(|(slot, value)| successor(slot.handle()?, value));
-            let successors: Vec<Tensor> = next.collect::<Result<_>>()?;
+        let params: Vec<&Self> = params.iter().map(P::borrow).collect();
+        Site::of("update").enter(|| Self::assign(&params, values, level))
+    }
 
-            let Some(first) = slots.first() else { return Ok(()) };
-            let (mut old, mut new) =
-                (SmallVec::<[NodeId; 32]>::new(), SmallVec::<[NodeId; 32]>::new());
-            for (slot, successor) in slots.iter().zip(&successors) {
-                first.handle()?.expect_same_device(successor.handle()?)?;
-                old.push(slot.handle()?.id);
-                new.push(successor.handle()?.id);
-            }
-            eval::replace(first.device()?, &old, &new, level)?;
-            slots.iter_mut().zip(successors).for_each(|(slot, successor)| **slot = successor);
-            Ok(())
-        })
+    fn assign(params: &[&Self], values: Vec<Tensor>, level: Option<FusionLevel>) -> Result<()> {
+        let mut slots = lock_all(params)?;
+        let next = slots.iter().zip(values).map(|(slot, value)| successor(slot.handle()?, value));
+        let successors: Vec<Tensor> = next.collect::<Result<_>>()?;
+
+        let Some(first) = slots.first() else { return Ok(()) };
+        let (mut old, mut new) = (SmallVec::<[NodeId; 32]>::new(), SmallVec::<[NodeId; 32]>::new());
+        for (slot, successor) in slots.iter().zip(&successors) {
+            first.handle()?.expect_same_device(successor.handle()?)?;
+            old.push(slot.handle()?.id);
+            new.push(successor.handle()?.id);
+        }
+        eval::replace(first.device()?, &old, &new, level)?;
+        slots.iter_mut().zip(successors).for_each(|(slot, successor)| **slot = successor);
+        Ok(())
     }
 
     /// Gives the slots their next values by replaying a step, if one like this is known; see
@@ -192,15 +193,15 @@ impl Param {
 
 /// No other thread may clone a value while it is overwritten. One order of locking for all threads
 /// rules out deadlock.
-fn lock_all<P: Borrow<Param>>(params: &[P]) -> Result<SmallVec<[MutexGuard<'_, Tensor>; 32]>> {
-    let addresses = params.iter().map(|param| param.borrow().address());
+fn lock_all<'p>(params: &[&'p Param]) -> Result<SmallVec<[MutexGuard<'p, Tensor>; 32]>> {
+    let addresses = params.iter().map(|param| param.address());
     let mut order: SmallVec<[(usize, usize); 32]> = addresses.zip(0..).collect();
     order.sort_unstable();
     if order.windows(2).any(|pair| pair[0].0 == pair[1].0) {
         bail!(Argument, "a parameter is given two new values");
     }
     let mut guards: SmallVec<[_; 32]> = params.iter().map(|_| None).collect();
-    order.iter().for_each(|&(_, nth)| guards[nth] = Some(params[nth].borrow().lock()));
+    order.iter().for_each(|&(_, nth)| guards[nth] = Some(params[nth].lock()));
     Ok(guards.into_iter().flatten().collect())
 }
 
