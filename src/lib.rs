@@ -72,13 +72,16 @@ pub mod prelude {
     pub use crate::{eval, explain, no_grad};
 }
 
-/// The manual, whose snippets run as doctests.
-#[cfg(doctest)]
+/// The manual, whose snippets run as doctests. Some need default features.
+#[cfg(all(doctest, feature = "chart", feature = "csv", feature = "ndarray"))]
+#[cfg(all(feature = "onnx", feature = "wgpu"))]
 mod docs {
     #[doc = include_str!("../README.md")]
     mod readme {}
     #[doc = include_str!("../docs/checkpoints.md")]
     mod checkpoints {}
+    #[doc = include_str!("../docs/custom-quantizers.md")]
+    mod custom_quantizers {}
     #[doc = include_str!("../docs/data.md")]
     mod data {}
     #[doc = include_str!("../docs/devices.md")]
@@ -91,6 +94,8 @@ mod docs {
     mod files {}
     #[doc = include_str!("../docs/fusion.md")]
     mod fusion {}
+    #[doc = include_str!("../docs/getting-started.md")]
+    mod getting_started {}
     #[doc = include_str!("../docs/gradcheck.md")]
     mod gradcheck {}
     #[doc = include_str!("../docs/nn.md")]
@@ -99,6 +104,8 @@ mod docs {
     mod ops {}
     #[doc = include_str!("../docs/pointwise.md")]
     mod pointwise {}
+    #[doc = include_str!("../docs/pytorch.md")]
+    mod pytorch {}
     #[doc = include_str!("../docs/quantization.md")]
     mod quantization {}
     #[doc = include_str!("../docs/registry.md")]
