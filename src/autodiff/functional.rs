@@ -3,7 +3,8 @@
 use super::Pass;
 use super::backward::expect_like;
 use crate::error::bail;
-use crate::graph::{History, Site, is_tracking, with_grad};
+use crate::graph::{History, Site, differentiating, is_tracking};
+use crate::tensor::shape;
 use crate::{DType, Result, Tensor};
 
 /// `f(inputs)`, and the gradients of Σ `f(inputs)`·`upstream`: a vector-Jacobian product.
@@ -55,6 +56,7 @@ pub fn jacobian<const N: usize>(
 ) -> Result<[Tensor; N]> {
     let (_, jacobians) = differentiate("jacobian", f, inputs, |call| {
         let output = call.output.handle()?;
+        shape::check_pieces(output.count(), "elements of the output")?;
         let positions = Tensor::positions(&output.shape, &output.device)?;
         let mut rows: [Vec<Tensor>; N] = std::array::from_fn(|_| Vec::new());
         for element in 0..output.count() {
@@ -126,20 +128,9 @@ pub(crate) fn push_forward(
     let gradients = pass.pull_back(output, &upstream, inputs)?;
     let mut product = Tensor::zeros([], output.dtype()?, output.device()?);
     for (gradient, &tangent) in gradients.iter().zip(tangents) {
-        let tangent = if tangent.has_expired() { tangent.detach() } else { tangent.clone() };
         product += (gradient * tangent).sum(..).cast(output.dtype()?);
     }
-    let change = transposed.pull_back(&product, &product.ones_like(), &[upstream])?.remove(0);
-    expiring_with(&change, tangents)
-}
-
-/// `result`, with its history expired if that of a source is. Such a source is used for its values
-/// alone, so differentiating `result` again would lose a gradient unseen.
-fn expiring_with(result: &Tensor, sources: &[&Tensor]) -> Result<Tensor> {
-    match sources.iter().find(|source| source.has_expired()) {
-        Some(source) => result.handle()?.alias(History::Op, &[source.handle()?]),
-        None => Ok(result.clone()),
-    }
+    Ok(transposed.pull_back(&product, &product.ones_like(), &[upstream])?.remove(0))
 }
 
 fn expect_tangents(inputs: &[Tensor], tangents: &[&Tensor]) -> Result<()> {
@@ -171,20 +162,16 @@ fn differentiate<const N: usize, const M: usize>(
     derivatives: impl FnOnce(&Call) -> Result<Vec<Tensor>>,
 ) -> Result<(Tensor, [Tensor; M])> {
     let keeps_history = is_tracking();
-    let finished = |tensor: &Tensor| match keeps_history && tensor.is_tracked() {
-        true => Tensor(expiring_with(tensor, &inputs).and_then(|tensor| tensor.0)),
-        false => tensor.detach(),
-    };
+    let finished = |tensor: &Tensor| if keeps_history { tensor.clone() } else { tensor.detach() };
     let body = || {
         let Some(first) = inputs.first() else { bail!(Argument, "there are no inputs") };
         let since = Pass::from_now(first.device()?).since;
         // Nodes of their own, so that a tensor that is given twice, or captured too, counts apart.
         let separate = |input: &Tensor| {
-            let has_history = input.is_tracked() && !input.has_expired();
             let input = input.handle()?;
             input.expect_float()?;
             input.expect_same_device(first.handle()?)?;
-            input.alias(if has_history { History::Op } else { History::Leaf }, &[])
+            input.alias(if input.is_tracked { History::Op } else { History::Leaf }, &[])
         };
         let inputs: Vec<Tensor> = inputs.into_iter().map(separate).collect::<Result<_>>()?;
         let output = Site::leave(|| f(std::array::from_fn(|number| &inputs[number])));
@@ -194,5 +181,5 @@ fn differentiate<const N: usize, const M: usize>(
         let results = derivatives(&call)?;
         Ok((finished(&call.output), std::array::from_fn(|number| finished(&results[number]))))
     };
-    Site::of(name).enter(|| with_grad(body))
+    Site::of(name).enter(|| differentiating(body))
 }

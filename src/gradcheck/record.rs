@@ -4,7 +4,7 @@ use super::jacobian::random_weights;
 use super::{GradCheck, Variable};
 use crate::autodiff::{Pass, Transfer, flat, push_forward};
 use crate::error::bail;
-use crate::graph::{History, Site, with_grad};
+use crate::graph::{History, Site, differentiating};
 use crate::trace::{Role, Trace};
 use crate::{DType, Device, Result, Tensor};
 
@@ -59,7 +59,7 @@ impl Recording {
                 options.checks_forward_mode.then(|| Forward::new(&first.output, &tensors, since));
             Ok((first, second.transpose()?, forward.transpose()?))
         };
-        let (passes, mut trace) = Trace::of(|| with_grad(record));
+        let (passes, mut trace) = Trace::of(|| differentiating(record));
         let (first, second, forward) = passes?;
         Ok(Self {
             variables: names.into_iter().zip(indices(&tensors, &mut trace)?).collect(),

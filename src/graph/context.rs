@@ -14,6 +14,7 @@ pub struct Site {
 thread_local! {
     static SITE: Cell<Option<Site>> = const { Cell::new(None) };
     static IS_TRACKING: Cell<bool> = const { Cell::new(true) };
+    static IS_DIFFERENTIATING: Cell<bool> = const { Cell::new(false) };
     static BACKWARD_SINCE: Cell<u64> = const { Cell::new(0) };
 }
 
@@ -75,6 +76,16 @@ pub fn with_grad<R>(f: impl FnOnce() -> R) -> R {
 #[inline]
 pub fn is_tracking() -> bool {
     IS_TRACKING.get()
+}
+
+/// Runs `f`, which records a closure and takes its derivatives. Those passes end at what the closure
+/// captures, so its ops keep their history even where a captured tensor has lost its own.
+pub fn differentiating<R>(f: impl FnOnce() -> R) -> R {
+    scoped(&IS_DIFFERENTIATING, true, || with_grad(f))
+}
+
+pub fn is_differentiating() -> bool {
+    IS_DIFFERENTIATING.get()
 }
 
 /// Runs `f` as a backward pass whose first node will have this serial number.

@@ -8,6 +8,17 @@ use fusegrad_kernels::Shape;
 /// Far more than any memory holds, and few enough that no offset in bytes overflows.
 const MAX_ELEMENTS: usize = 1 << (if usize::BITS >= 64 { 48 } else { 27 });
 
+/// Each piece is at least one node of the graph, so this many take gigabytes of the host's memory.
+const MAX_PIECES: usize = 1 << 24;
+
+/// Fails if an op that records work for each of its `pieces` has too many of them.
+pub fn check_pieces(count: usize, pieces: &str) -> Result<()> {
+    if count > MAX_PIECES {
+        bail!(Shape, "{count} {pieces} are too many; the limit is {MAX_PIECES}");
+    }
+    Ok(())
+}
+
 /// Fails if no tensor can have this shape.
 #[inline]
 pub fn check(shape: &[usize]) -> Result<()> {

@@ -162,3 +162,26 @@ fn inputs_and_tangents_may_come_from_before_an_update() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_closure_may_capture_a_tensor_from_before_an_update() -> Result<()> {
+    let device = &device();
+    let param = Param::new(vector(&[1.0, 2.0], device));
+    let (old, x) = (param.value() * 2, vector(&[3.0, 5.0], device));
+    param.set(vector(&[5.0, 6.0], device))?;
+
+    let f = |[x]: [&Tensor; 1]| x.square() * (&old + 1);
+    let ones = x.ones_like();
+    let results = [
+        (jvp(f, [&x], [&ones])?.1, [18.0, 50.0]),
+        (vjp(f, [&x], &ones)?.1[0].clone(), [18.0, 50.0]),
+        (jacobian(|x| f(x).sum(..), [&x])?[0].clone(), [18.0, 50.0]),
+        (hvp(|x| f(x).sum(..), [&x], [&ones])?.1[0].clone(), [6.0, 10.0]),
+    ];
+    for (result, expected) in results {
+        assert_values(&result, &expected);
+        assert_error(result.sum(..).backward(), Gradient, &["history was let go"]);
+    }
+    assert_gradcheck!(GradCheck::new().second_order().forward_mode(), f, [&x]);
+    Ok(())
+}
