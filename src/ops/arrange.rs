@@ -36,6 +36,7 @@ impl Tensor {
                 bail!(Argument, "parts of size 0 do not add up to {length}");
             }
             let starts = (0..length.max(1)).step_by(size.max(1));
+            shape::check_pieces(starts.len(), "parts")?;
             self.split_sizes(starts.map(|start| size.min(length - start)).collect::<Vec<_>>(), axis)
         })
     }
@@ -72,7 +73,9 @@ impl Tensor {
     #[track_caller]
     pub fn unbind(&self, axis: isize) -> Result<Vec<Self>> {
         Site::of("unbind").enter(|| {
-            let parts = self.split_sizes(vec![1; self.length(axis)?], axis)?;
+            let length = self.length(axis)?;
+            shape::check_pieces(length, "parts")?;
+            let parts = self.split_sizes(vec![1; length], axis)?;
             Ok(parts.iter().map(|part| part.squeeze(axis)).collect())
         })
     }

@@ -78,6 +78,8 @@ impl Tensor {
         op("attention", || {
             let scores = score_shape(self, keys, values)?;
             let (rank, device) = (scores.len(), self.device()?);
+            shape::check_pieces(scores[rank - 2], "queries")?;
+            shape::check_pieces(scores[rank - 1], "keys")?;
             let size = self.shape()?[rank - 1];
             let scale = options.scale.unwrap_or_else(|| (size.max(1) as f64).sqrt().recip());
             if !scale.is_finite() {
