@@ -25,7 +25,7 @@ pub fn write(path: &Path, state: &State) -> Result<()> {
 /// Gives `state` the file's keys that start with `prefix`, which must be exactly its own.
 pub fn restore(path: &Path, state: &State, prefix: &str, device: &Device) -> Result<()> {
     expect_distinct_names(state)?;
-    let bytes = std::fs::read(path).map_err(io::failure)?;
+    let bytes = io::read(path)?;
     let is_wanted = |name: &str| name.starts_with(prefix);
     let (tensors, mut metadata) = safetensors::decode(&bytes, is_wanted, device)?;
     match metadata.remove(VERSION_KEY).as_deref() {

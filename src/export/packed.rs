@@ -189,8 +189,8 @@ impl Entry {
                 bail!(Io, "a scale or zero point {:?} does not fit codes {shape:?}", part.shape()?);
             }
         }
-        let fields = bits::unpack(&bytes, bits).take(count);
-        let codes = fields.map(|field| lowest + i32::from(step) * field).collect();
+        let codes = bits::unpack(&bytes, bits).map(|field| lowest + i32::from(step) * field);
+        let codes = io::collect(codes, count)?;
         let coded = Coded { codes, shape, scale, zero_point };
         let tensor = coded.values()?.reshape(&self.shape).cast(dtype);
         eval([&tensor])?;

@@ -1,6 +1,6 @@
 //! The element types of files, and how each becomes one of a tensor's.
 
-use super::Source;
+use super::{Source, collect};
 use crate::error::bail;
 use crate::tensor::shape;
 use crate::{DType, Device, Element, Result, Tensor, f16};
@@ -72,7 +72,7 @@ fn widen<From: Pod, To: Element>(
     device: &Device,
     convert: impl Fn(From) -> To,
 ) -> Result<Tensor> {
-    let values: Vec<To> = elements(bytes).map(convert).collect();
+    let values = collect(elements(bytes).map(convert), bytes.len() / size_of::<From>())?;
     Tensor::from_bytes(bytemuck::cast_slice(&values), shape, To::DTYPE, device)
 }
 

@@ -93,19 +93,16 @@ pub fn load_one(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
 /// As [`load`], with the file's strings.
 pub fn load_with_metadata(path: impl AsRef<Path>, device: &Device) -> Result<(Tensors, Metadata)> {
     let path = path.as_ref();
-    loading(path, || {
-        let bytes = || std::fs::read(path).map_err(failure);
-        match Format::of(path)? {
-            Format::Safetensors => safetensors::decode(&bytes()?, |_| true, device),
-            #[cfg(feature = "npy")]
-            Format::Npy => {
-                let name = path.file_stem().unwrap_or_default().to_string_lossy().into();
-                let tensor = npy::decode(Source::open(path)?, device)?;
-                Ok((Tensors::from([(name, tensor)]), Metadata::new()))
-            }
-            #[cfg(feature = "npy")]
-            Format::Npz => Ok((npy::decode_archive(&bytes()?, device)?, Metadata::new())),
+    loading(path, || match Format::of(path)? {
+        Format::Safetensors => safetensors::decode(&read(path)?, |_| true, device),
+        #[cfg(feature = "npy")]
+        Format::Npy => {
+            let name = path.file_stem().unwrap_or_default().to_string_lossy().into();
+            let tensor = npy::decode(Source::open(path)?, device)?;
+            Ok((Tensors::from([(name, tensor)]), Metadata::new()))
         }
+        #[cfg(feature = "npy")]
+        Format::Npz => Ok((npy::decode_archive(&read(path)?, device)?, Metadata::new())),
     })
 }
 
@@ -193,6 +190,33 @@ pub(crate) fn loading<T>(path: &Path, load: impl FnOnce() -> Result<T>) -> Resul
 
 fn prefixed(subject: impl Display, error: Error) -> Error {
     Error::new(error.kind(), format!("{subject}: {error}"))
+}
+
+/// A file's contents.
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(read_failure)
+}
+
+fn read_failure(error: std::io::Error) -> Error {
+    match error.kind() {
+        std::io::ErrorKind::OutOfMemory => Error::new(ErrorKind::OutOfMemory, error.to_string()),
+        std::io::ErrorKind::UnexpectedEof => failure(format!("the file is truncated: {error}")),
+        _ => failure(error),
+    }
+}
+
+/// Makes room for `more` values. A file decides how many, so a lack of memory must not abort.
+pub(crate) fn reserve<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
+    let bytes = values.len().saturating_add(more).saturating_mul(size_of::<T>());
+    Ok(values.try_reserve(more).map_err(|_| fusegrad_kernels::Error::OutOfMemory { bytes })?)
+}
+
+/// The first `count` values, in memory from [`reserve`].
+pub(crate) fn collect<T>(values: impl Iterator<Item = T>, count: usize) -> Result<Vec<T>> {
+    let mut collected = Vec::new();
+    reserve(&mut collected, count)?;
+    collected.extend(values.take(count));
+    Ok(collected)
 }
 
 /// Replaces the file in one step.

@@ -1,6 +1,6 @@
 //! Bytes that may be compressed, and may be fewer than a header claims.
 
-use super::failure;
+use super::{failure, read_failure};
 use crate::Result;
 use crate::error::bail;
 use flate2::bufread::MultiGzDecoder;
@@ -92,11 +92,7 @@ impl<'r> Source<'r> {
     /// The buffer grows with what is really there.
     fn up_to(&mut self, count: u64) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        let read = self.reader.by_ref().take(count).read_to_end(&mut bytes);
-        read.map_err(|error| match error.kind() {
-            std::io::ErrorKind::UnexpectedEof => failure(format!("the file is truncated: {error}")),
-            _ => failure(error),
-        })?;
+        self.reader.by_ref().take(count).read_to_end(&mut bytes).map_err(read_failure)?;
         self.most = self.most.saturating_sub(bytes.len() as u64);
         Ok(bytes)
     }

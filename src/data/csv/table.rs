@@ -54,6 +54,8 @@ impl Table {
         for row in rows(text, separator, first_line) {
             let row = row?;
             let (line, start) = (row.line, numbers.len());
+            io::reserve(&mut numbers, width)?;
+            io::reserve(&mut lines, 1)?;
             let mut cells = row.cells();
             for (fault, cell) in faults.iter_mut().zip(&mut cells) {
                 let number = cell::number(cell, has_decimal_comma);
@@ -152,8 +154,8 @@ impl Table {
     fn matrix(&self, indices: &[usize], device: &Device) -> Result<Tensor> {
         self.expect_numbers(indices)?;
         let rows = self.numbers.chunks(self.width);
-        let values: Vec<f32> =
-            rows.flat_map(|row| indices.iter().map(|&index| row[index] as f32)).collect();
+        let values = rows.flat_map(|row| indices.iter().map(|&index| row[index] as f32));
+        let values = io::collect(values, self.rows().saturating_mul(indices.len()))?;
         Tensor::from_slice(&values, [self.rows(), indices.len()], device)
     }
 
