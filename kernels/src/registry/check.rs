@@ -1,9 +1,13 @@
 //! What a registry must satisfy, whatever its shaders say.
 
 use super::{Binding, BindingType, Registry, RegistryError, Resolved, Uniforms, Value, reject};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// WebGPU's default limit on a uniform binding.
 const MOST_UNIFORM_BYTES: u32 = 65536;
+
+/// WebGPU's default limit on the bindings of a group.
+const MOST_BINDINGS: usize = 1000;
 
 impl Registry {
     /// Fails at the first field that contradicts the format or another field.
@@ -36,6 +40,9 @@ pub fn version(version: u32) -> Result<(), RegistryError> {
 }
 
 fn distinct_indices(bindings: &[Binding], path: &str) -> Result<(), RegistryError> {
+    if bindings.len() > MOST_BINDINGS {
+        reject!(path, "{} bindings are too many; the limit is {MOST_BINDINGS}", bindings.len());
+    }
     for (position, Binding { index, .. }) in bindings.iter().enumerate() {
         if let Some(earlier) = bindings[..position].iter().find(|other| other.index == *index) {
             reject!(format!("{path}[{position}].index"), "{:?} has {index} too", earlier.name);
@@ -50,12 +57,10 @@ fn layout(uniforms: Option<&Uniforms>, path: &str) -> Result<(), RegistryError> 
         let expected = format!("a multiple of 16 up to {MOST_UNIFORM_BYTES}");
         reject!(format!("{path}.size"), "{size} is not {expected}");
     }
-    let bytes = |position: usize| {
-        let start = u64::from(fields[position].offset);
-        start..start + fields[position].ty.dtype().size() as u64
-    };
+    let (mut names, mut owners) = (FxHashSet::default(), FxHashMap::default());
     for (position, field) in fields.iter().enumerate() {
-        let (name, own) = (&field.name, bytes(position));
+        let (name, start) = (&field.name, u64::from(field.offset));
+        let own = start..start + field.ty.dtype().size() as u64;
         let offset = format!("{path}.fields[{position}].offset");
         let alignment = own.end - own.start;
         if own.start % alignment != 0 {
@@ -64,13 +69,11 @@ fn layout(uniforms: Option<&Uniforms>, path: &str) -> Result<(), RegistryError> 
         if own.end > u64::from(*size) {
             reject!(offset, "{name:?} ends at byte {}, past the size of {size}", own.end);
         }
-        for (earlier, other) in fields[..position].iter().enumerate() {
-            if other.name == *name {
-                reject!(format!("{path}.fields[{position}].name"), "{name:?} is there twice");
-            }
-            if bytes(earlier).start < own.end && own.start < bytes(earlier).end {
-                reject!(offset, "{name:?} overlaps {:?}", other.name);
-            }
+        if !names.insert(name) {
+            reject!(format!("{path}.fields[{position}].name"), "{name:?} is there twice");
+        }
+        if let Some(other) = own.into_iter().find_map(|byte| owners.insert(byte, name)) {
+            reject!(offset, "{name:?} overlaps {other:?}");
         }
     }
     Ok(())
@@ -78,10 +81,11 @@ fn layout(uniforms: Option<&Uniforms>, path: &str) -> Result<(), RegistryError> 
 
 fn merged_bindings(kernel: &Resolved) -> Result<(), RegistryError> {
     let is_uniform = |binding: &Binding| binding.ty == BindingType::Uniform;
+    let mut names = FxHashSet::default();
     for (position, (binding, path)) in kernel.bindings.iter().zip(&kernel.binding_paths).enumerate()
     {
         let (name, earlier) = (&binding.name, &kernel.bindings[..position]);
-        if earlier.iter().any(|other| other.name == *name) {
+        if !names.insert(name) {
             reject!(format!("{path}.name"), "{name:?} is there twice");
         }
         if is_uniform(binding) && earlier.iter().any(is_uniform) {

@@ -3,6 +3,7 @@
 use super::{Registry, RegistryError, check};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_path_to_error::Segment;
 
 impl Registry {
     /// Reads a registry, and [validates](Self::validate) it.
@@ -26,9 +27,10 @@ impl Registry {
 
 /// `whole` is what an error names if it is in no field.
 pub fn parse<T: DeserializeOwned>(text: &str, whole: &str) -> Result<T, RegistryError> {
-    let mut reader = serde_json::Deserializer::from_str(text);
+    // Editors on Windows start a file with a byte order mark.
+    let mut reader = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}'));
     let value = serde_path_to_error::deserialize(&mut reader).map_err(|error| {
-        let is_in_field = error.path().iter().next().is_some();
+        let is_in_field = error.path().iter().any(|segment| !matches!(segment, Segment::Unknown));
         let field = if is_in_field { error.path().to_string() } else { whole.into() };
         RegistryError { field, problem: error.inner().to_string() }
     })?;

@@ -234,3 +234,22 @@ fn a_cpu_refuses_wgsl() {
     let call = cpu.kernel("axpy").output("y", [1], F32).dispatch::<1>([1, 1, 1]);
     assert_error(call, ErrorKind::Argument, &["\"axpy\"", "wgpu"]);
 }
+
+#[test]
+fn a_byte_order_mark_is_passed_over_and_a_stray_comma_is_placed() -> Result<()> {
+    let text = include_str!("../../fixtures/registry-v1.json");
+    assert_eq!(Registry::from_json(&format!("\u{feff}{text}"))?, Registry::from_json(text)?);
+    let error = Registry::from_json("{\"version\": 1,\n}").unwrap_err();
+    assert!(error.to_string().starts_with("registry: trailing comma at line 2"), "{error}");
+    Ok(())
+}
+
+#[test]
+fn more_bindings_than_a_group_can_have_are_refused() -> Result<()> {
+    let mut registry = Registry::from_json(include_str!("../../fixtures/registry-v1.json"))?;
+    let more =
+        (4..1002).map(|index| Binding::new(index, format!("b{index}"), BindingType::Storage));
+    registry.operations.get_mut("scale").unwrap().base_bindings.extend(more);
+    assert_error(registry.validate().map_err(Into::into), ErrorKind::Argument, &["limit is 1000"]);
+    Ok(())
+}
