@@ -132,16 +132,19 @@ impl Context {
 
     /// Directs this thread's calls to the GPU, behind all launches so far, and gives the stream.
     pub fn enter(&self) -> Result<sys::CUstream, Error> {
-        self.launcher.drain()?;
+        let launched = self.launcher.drain();
         // SAFETY: the context is retained while `self` lives.
         check(unsafe { sys::cuCtxSetCurrent(self.context.0) })?;
-        Ok(self.stream.0)
+        launched.map(|()| self.stream.0)
     }
 
-    /// Waits for all queued work.
+    /// Waits for all queued work. It does so even after a failed launch, as what that work uses may
+    /// be freed next.
     pub fn finish(&self) -> Result<(), Error> {
+        let entered = self.enter();
         // SAFETY: the stream lives as long as `self`.
-        check(unsafe { sys::cuStreamSynchronize(self.enter()?) })
+        let finished = check(unsafe { sys::cuStreamSynchronize(self.stream.0) });
+        entered.and(finished)
     }
 }
 

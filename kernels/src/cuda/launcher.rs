@@ -170,8 +170,11 @@ fn serve(stream: Stream, inbox: &Receiver<Option<Call>>, report: &Report) {
         let (mut next, mut last_call) = (first, Instant::now());
         loop {
             if let Some(call) = next {
-                // SAFETY: the sender keeps all that the call needs alive until it is counted as done.
-                if let Err(error) = unsafe { stream.launch(&call) } {
+                // After a failure, a kernel could take its indices from a buffer that was never written.
+                if report.failure.get().is_none()
+                    // SAFETY: the sender keeps all that the call needs alive until it is counted as done.
+                    && let Err(error) = unsafe { stream.launch(&call) }
+                {
                     let _ = report.failure.set(error);
                 }
                 report.done.fetch_add(1, Release);
