@@ -30,6 +30,10 @@ const SPARE_BYTES: usize = 16 << 20;
 /// From this size on, asking how much memory the machine has costs nothing beside the page faults.
 const CHECKED_BYTES: usize = 64 << 20;
 
+/// In debug builds these bytes follow each block. They show a write past its end, and as floats they
+/// are NaN, which shows any use of what was read there.
+const CANARY: [u8; OVERREAD] = [0xff; OVERREAD];
+
 /// A pool's counters, in bytes as they were asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
@@ -56,7 +60,12 @@ impl Pool {
     #[inline]
     pub fn allocate(self: &Arc<Self>, bytes: usize) -> Result<Block, Error> {
         let region = self.state().take(bytes).ok_or(Error::OutOfMemory { bytes })?;
-        Ok(Block { region: ManuallyDrop::new(region), len: bytes, pool: Arc::clone(self) })
+        let mut block =
+            Block { region: ManuallyDrop::new(region), len: bytes, pool: Arc::clone(self) };
+        if cfg!(debug_assertions) {
+            *block.behind() = CANARY;
+        }
+        Ok(block)
     }
 
     /// The counters as they stand.
@@ -99,10 +108,19 @@ impl Block {
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
+
+    fn behind(&mut self) -> &mut [u8; OVERREAD] {
+        // SAFETY: the region has these bytes, and no kernel uses a block that is not shared.
+        unsafe { &mut *self.as_ptr().add(self.len).cast() }
+    }
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
+        debug_assert!(
+            *self.behind() == CANARY || std::thread::panicking(),
+            "a kernel wrote past the end of a buffer"
+        );
         // SAFETY: the field is not used again.
         let region = unsafe { ManuallyDrop::take(&mut self.region) };
         self.pool.state().put_back(region, self.len);
@@ -189,7 +207,12 @@ fn exceeds_machine(bytes: usize) -> bool {
     let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::everything());
     let system = System::new_with_specifics(memory);
     // Zero stands for unknown.
-    system.total_memory() > 0 && bytes as u64 > system.total_memory() + system.total_swap()
+    if system.total_memory() == 0 {
+        return false;
+    }
+    // A container may have less than its machine.
+    let total = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
+    bytes as u64 > total + system.total_swap()
 }
 
 /// Zeroed memory from the system: `capacity` bytes and [`OVERREAD`] more.
@@ -256,8 +279,17 @@ mod tests {
             // SAFETY: the block has this many readable bytes.
             let all = unsafe { std::slice::from_raw_parts(block.as_ptr(), block.len() + OVERREAD) };
             let (own, behind) = all.split_at(block.len());
-            assert!(own.iter().all(|&byte| byte == mark) && behind == [0; OVERREAD]);
+            assert!(own.iter().all(|&byte| byte == mark) && !behind.contains(&mark));
         }
+    }
+
+    #[test]
+    #[cfg(debug_assertions)]
+    #[should_panic(expected = "wrote past the end")]
+    fn a_write_past_a_block_is_found() {
+        let block = Pool::new().allocate(10).unwrap();
+        // SAFETY: the block's region has room behind it.
+        unsafe { block.as_ptr().write_bytes(0, 11) };
     }
 
     #[test]
