@@ -2,13 +2,10 @@
 //! threads of one.
 
 use crate::harness::*;
-use std::process::Command;
-
-const CHILD: &str = "FUSEGRAD_TEST_CHILD";
 
 /// In a child process, runs a small program on the CPU and reports on it.
-fn is_child() -> bool {
-    if std::env::var_os(CHILD).is_none() {
+fn has_reported() -> bool {
+    if !is_child() {
         return false;
     }
     let device = Device::cpu();
@@ -24,12 +21,11 @@ fn is_child() -> bool {
 
 /// Runs the present test again as a child with one variable set, and gives its standard error.
 fn report_with(variable: &str, value: &str) -> String {
-    let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
-    for name in ["FUSEGRAD_FUSION", "FUSEGRAD_CPU", "FUSEGRAD_THREADS", "FUSEGRAD_DEBUG"] {
+    let mut command = child();
+    for name in ["FUSEGRAD_FUSION", "FUSEGRAD_CPU", "FUSEGRAD_THREADS"] {
         command.env_remove(name);
     }
-    let output = command.env(CHILD, "1").env(variable, value).output().unwrap();
+    let output = command.env(variable, value).output().unwrap();
     let report = String::from_utf8(output.stderr).unwrap();
     assert!(output.status.success(), "{report}");
     report
@@ -43,7 +39,7 @@ fn assert_reports(variable: &str, value: &str, parts: &[&str]) {
 
 #[test]
 fn variables_set_the_defaults() {
-    if is_child() {
+    if has_reported() {
         return;
     }
     assert_reports("FUSEGRAD_FUSION", "", &["[7.0, 7.0, 7.0, 7.0] at level full"]);
@@ -57,7 +53,7 @@ fn variables_set_the_defaults() {
 
 #[test]
 fn senseless_values_are_errors_that_name_the_variable() {
-    if is_child() {
+    if has_reported() {
         return;
     }
     for (variable, value, hint) in [
@@ -73,7 +69,7 @@ fn senseless_values_are_errors_that_name_the_variable() {
 
 #[test]
 fn debugging_logs_compiles_and_launches() {
-    if is_child() {
+    if has_reported() {
         return;
     }
     assert!(!report_with("FUSEGRAD_DEBUG", "0").contains("fusegrad:"));
@@ -85,7 +81,7 @@ fn debugging_logs_compiles_and_launches() {
 #[test]
 #[cfg(all(feature = "wgpu", target_os = "linux"))]
 fn without_an_adapter_the_error_says_what_to_install() {
-    if std::env::var_os(CHILD).is_some() {
+    if is_child() {
         return eprintln!("{}", Device::wgpu().unwrap_err());
     }
     assert_reports("WGPU_BACKEND", "metal", &["found no GPU", "mesa-vulkan-drivers"]);
@@ -93,7 +89,7 @@ fn without_an_adapter_the_error_says_what_to_install() {
 
 #[test]
 fn a_variable_names_the_best_device() {
-    if std::env::var_os(CHILD).is_some() {
+    if is_child() {
         return eprintln!("{:?}", Device::best());
     }
     assert_reports("FUSEGRAD_DEVICE", "CPU", &["Ok(cpu ("]);

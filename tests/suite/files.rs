@@ -51,12 +51,15 @@ pub fn load_bytes(file_name: &str, bytes: &[u8]) -> Result<io::Tensors> {
     io::load(folder.path().join(file_name), &device())
 }
 
+pub fn safetensors(header: &[u8], data: &[u8]) -> Vec<u8> {
+    [&(header.len() as u64).to_le_bytes(), header, data].concat()
+}
+
 /// Loads a file with one tensor, whose data starts at an odd position.
 fn load_raw(dtype: &str, shape: &[u64], claimed: u64, data: &[u8]) -> Result<Tensor> {
     let entry = format!(r#""dtype":"{dtype}","shape":{shape:?},"data_offsets":[0,{claimed}]"#);
     let header = format!("{:<151}", format!(r#"{{"w":{{{entry}}}}}"#));
-    let bytes = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat();
-    Ok(load_bytes("raw.safetensors", &bytes)?["w"].clone())
+    Ok(load_bytes("raw.safetensors", &safetensors(header.as_bytes(), data))?["w"].clone())
 }
 
 fn files_in(folder: &Path) -> usize {

@@ -26,6 +26,8 @@ mod gradients;
 mod immutability;
 mod indexing;
 mod layouts;
+#[cfg(target_os = "linux")]
+mod limits;
 mod matmul;
 mod memory;
 #[cfg(feature = "ndarray")]
@@ -44,6 +46,7 @@ mod printing;
 mod programs;
 mod quant;
 mod random;
+mod recovery;
 mod reductions;
 mod registry;
 mod repeatability;

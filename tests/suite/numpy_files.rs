@@ -8,7 +8,7 @@ use std::io::{Cursor, Write};
 use tempfile::tempdir;
 use zip::write::SimpleFileOptions;
 
-fn npy(descr: &str, fortran_order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+pub fn npy(descr: &str, fortran_order: &str, shape: &str, data: &[u8]) -> Vec<u8> {
     let header =
         format!("{{'descr': {descr}, 'fortran_order': {fortran_order}, 'shape': {shape}}}\n");
     [b"\x93NUMPY\x01\x00", &(header.len() as u16).to_le_bytes()[..], header.as_bytes(), data]
@@ -19,7 +19,7 @@ fn load_npy(bytes: &[u8]) -> Result<Tensor> {
     Ok(load_bytes("array.npy", bytes)?["array"].clone())
 }
 
-fn npz(method: zip::CompressionMethod, array: &[u8]) -> Vec<u8> {
+pub fn npz(method: zip::CompressionMethod, array: &[u8]) -> Vec<u8> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     archive.start_file("w.npy", SimpleFileOptions::default().compression_method(method)).unwrap();
     archive.write_all(array).unwrap();

@@ -4,6 +4,7 @@
 pub mod check;
 mod input;
 mod mlp;
+mod process;
 mod rng;
 pub mod tolerance;
 
@@ -12,6 +13,7 @@ pub use fusegrad::prelude::*;
 pub use fusegrad::{ErrorKind, bf16, f16};
 pub use input::*;
 pub use mlp::Mlp;
+pub use process::{child, is_child};
 pub use rng::Rng;
 
 use std::sync::LazyLock;
