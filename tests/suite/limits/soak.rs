@@ -10,6 +10,9 @@ use fusegrad::quant::{Observer, Scheme};
 const SAMPLES: usize = 100;
 /// Allocators and drivers take memory from the system in pieces.
 const RESIDENT_SLACK: isize = 8 << 20;
+/// On wgpu each dispatch keeps up to 64 bind groups. That cache fills slowly, as the pool's buffers
+/// meet in new arrangements.
+const BIND_GROUP_SLACK: isize = 2 << 20;
 
 /// The usual length is for the CPU, and a software GPU takes far longer over a step.
 fn steps(usual: usize) -> usize {
@@ -35,6 +38,7 @@ fn assert_flat(
          and {later_resident}"
     );
     let grown = |size: isize| size + (size as f64 * share) as isize;
+    let bytes = if is_wgpu() { bytes + BIND_GROUP_SLACK } else { bytes };
     assert!(later_heap <= grown(heap) + bytes, "the heap grows");
     assert!(later_resident <= grown(resident) + RESIDENT_SLACK, "the resident size grows");
     Ok(())
