@@ -13,7 +13,7 @@ impl Tensor {
     pub fn dropout(&self, p: f64) -> Self {
         op("dropout", || {
             self.handle()?.expect_float()?;
-            let Some(dropout) = Dropout::new(p, self.device()?)? else { return Ok(self.clone()) };
+            let Some(dropout) = Dropout::new(p, self.device()?)? else { return self.unchanged() };
             dropout.apply(self, &Self::positions(self.shape()?, self.device()?)?)
         })
     }

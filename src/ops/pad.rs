@@ -29,7 +29,7 @@ impl Tensor {
             if !rest.is_empty() || pairs.len() > shape.len() {
                 bail!(Shape, "the widths {widths:?} are not pairs for the last axes of {shape:?}");
             }
-            let mut padded = self.clone();
+            let mut padded = self.unchanged()?;
             for (axis, pair) in (0..shape.len()).rev().zip(pairs) {
                 padded = padded.pad_axis(axis, pair.map(|width| width.max(0) as usize), padding)?;
                 let [start, end] = pair.map(|width| width.min(0).unsigned_abs());

@@ -156,6 +156,11 @@ impl Tensor {
         self.view(View::Permute(order), order.axes(shape.len()).map(|axis| shape[axis]).collect())
     }
 
+    /// The result of an op that has nothing to do. Unlike a clone, it has no history inside `no_grad`.
+    pub(crate) fn unchanged(&self) -> Result<Self> {
+        self.view(View::Reshape, self.shape()?.into())
+    }
+
     pub(crate) fn view(&self, view: View, shape: Shape) -> Result<Self> {
         let handle = self.handle()?;
         let changes_nothing =

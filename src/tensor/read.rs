@@ -39,7 +39,7 @@ impl Tensor {
     pub fn to_device(&self, device: &Device) -> Self {
         op("to_device", || {
             if self.device()? == device {
-                return Ok(self.clone());
+                return self.unchanged();
             }
             if self.is_tracked() && is_tracking() {
                 bail!(Gradient, "gradients do not cross devices; `detach` the tensor first");

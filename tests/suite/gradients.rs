@@ -1,6 +1,7 @@
 //! The rules of differentiation that a comparison with the reference does not show.
 
 use crate::harness::*;
+use fusegrad::Padding;
 use fusegrad::ErrorKind::{Gradient, Shape};
 
 #[test]
@@ -172,6 +173,9 @@ fn detach_and_no_grad_cut_history() {
         for cut in no_grad(|| [x.exp(), x.reshape([1]), x.cast(F32), x.sum(..), x.t()]) {
             assert!(!cut.is_tracked());
         }
+        let idle = || [x.pad([0, 0], Padding::Reflect), x.dropout(0.0), x.to_device(device)];
+        assert!(no_grad(idle).iter().all(|cut| !cut.is_tracked()));
+        assert!(idle().iter().all(Tensor::is_tracked));
         assert!(x.exp().is_tracked());
         Ok(())
     });
