@@ -1,8 +1,8 @@
 //! The rules of differentiation that a comparison with the reference does not show.
 
 use crate::harness::*;
-use fusegrad::Padding;
 use fusegrad::ErrorKind::{Gradient, Shape};
+use fusegrad::Padding;
 
 #[test]
 fn clamp_passes_the_gradient_at_its_bounds() {

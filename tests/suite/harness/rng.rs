@@ -1,10 +1,16 @@
 //! Seeded test data that owes nothing to the library's own generator.
 
+#[derive(Clone)]
 pub struct Rng(fastrand::Rng);
 
 impl Rng {
     pub fn new(seed: u64) -> Self {
         Self(fastrand::Rng::with_seed(seed))
+    }
+
+    /// A stream of its own.
+    pub fn fork(&mut self) -> Self {
+        Self(self.0.fork())
     }
 
     pub fn below(&mut self, bound: usize) -> usize {

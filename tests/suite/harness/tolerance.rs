@@ -19,6 +19,13 @@ pub const SEVEN_DIGITS: f64 = 1e-6;
 pub const DIFFERENCE_STEP: f64 = 1e-6;
 pub const DIFFERENCE: f64 = 1e-6;
 
+/// The bound of a sum in which so many terms repeat an earlier one. Those all round the same way, by up
+/// to half an ulp of a total that is on average half grown, until their piece of the sum ends.
+pub fn sum_ulps(repeats: usize) -> f64 {
+    const LONGEST_PIECE: usize = 256;
+    SUM_ULPS.max(repeats.min(LONGEST_PIECE) as f64 / 4.0)
+}
+
 /// The gap between 1 and the next value, and the smallest positive value.
 fn resolution(dtype: DType) -> (f64, f64) {
     match dtype {
@@ -36,6 +43,11 @@ pub fn smallest_kept(dtype: DType) -> f64 {
         F32 | BF16 if is_wgpu() => f32::MIN_POSITIVE.into(),
         _ => resolution(dtype).1,
     }
+}
+
+/// The largest result that the device under test may give as 0.
+pub fn flushed(dtype: DType) -> f64 {
+    if is_wgpu() && dtype.is_float() { 2f64.powi(-119) } else { 0.0 }
 }
 
 /// The gap between the values of `dtype` around `x`.

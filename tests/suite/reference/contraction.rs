@@ -1,16 +1,19 @@
 //! Ops that combine many elements into one.
 
-use super::number::{Number, narrow};
+use super::number::Number;
 use super::{Array, common_shape};
-use crate::harness::tolerance::{SUM_ULPS, computing, rounding};
+use crate::harness::tolerance::{computing, rounding, sum_ulps};
 use crate::harness::*;
 use fusegrad::Axes;
 
 /// The sum of the pairs' products.
 fn dot(pairs: &mut dyn Iterator<Item = (Number, Number)>, dtype: DType) -> Number {
     let (mut total, mut size) = (Number::exact(0.0), 0.0);
+    let (mut first, mut last, mut repeats) = (None, None, 0);
     for (a, b) in pairs {
         let term = a.times(b);
+        repeats += usize::from(term.value != 0.0 && [first, last].contains(&Some(term.value)));
+        (first, last) = (first.or(Some(term.value)), Some(term.value));
         total.value += term.value;
         total.error += term.error;
         size += term.value.abs() + term.error;
@@ -18,8 +21,10 @@ fn dot(pairs: &mut dyn Iterator<Item = (Number, Number)>, dtype: DType) -> Numbe
         total.depend_on(b, a, dtype);
     }
     match dtype.is_float() {
-        true => total.error += computing(SUM_ULPS, size, dtype) + rounding(total.value, dtype),
-        false => total.value = narrow(total.value, dtype),
+        true => {
+            total.error += computing(sum_ulps(repeats), size, dtype) + rounding(total.value, dtype)
+        }
+        false => total = total.wrapped(size, dtype),
     }
     total
 }
@@ -38,18 +43,34 @@ fn first_best(row: &[Number], sign: f64) -> usize {
         .fold(0, |best, n| if sign * row[n].value > sign * row[best].value { n } else { best })
 }
 
-fn extreme(row: &[Number], sign: f64, dtype: DType) -> Number {
+/// The elements that may be the best, given their errors.
+fn rivals(row: &[Number], sign: f64) -> Vec<Number> {
     let best = row[first_best(row, sign)];
-    let may_win = |x: &&Number| sign * x.value + x.error >= sign * best.value - best.error;
-    let rivals: Vec<&Number> = row.iter().filter(may_win).collect();
-    let ties = rivals.iter().filter(|x| x.value == best.value).count();
-    let mut result = Number::new(best.value, rivals.iter().map(|x| x.error).fold(0.0, f64::max));
-    let doubt = f64::from(rivals.len() > 1 && result.error > 0.0);
-    for &rival in rivals {
-        let share = f64::from(rival.value == best.value) / ties as f64;
+    let may_win = |x: &Number| sign * x.value + x.error >= sign * best.value - best.error;
+    row.iter().copied().filter(may_win).collect()
+}
+
+fn is_in_doubt(rivals: &[Number]) -> bool {
+    rivals.len() > 1 && rivals.iter().any(|x| x.error > 0.0)
+}
+
+/// The gradient is shared among the first `most_ties` of the best.
+fn extreme(row: &[Number], sign: f64, most_ties: usize, dtype: DType) -> Number {
+    let (best, rivals) = (row[first_best(row, sign)].value, rivals(row, sign));
+    let ties = (0..rivals.len()).filter(|&n| rivals[n].value == best).take(most_ties);
+    let (count, last) = (ties.clone().count(), ties.max());
+    let mut result = Number::new(best, rivals.iter().map(|x| x.error).fold(0.0, f64::max));
+    let doubt = f64::from(is_in_doubt(&rivals));
+    for (n, &rival) in rivals.iter().enumerate() {
+        let share = if rival.value == best && Some(n) <= last { 1.0 / count as f64 } else { 0.0 };
         result.depend_on(rival, Number::new(share, doubt), dtype);
     }
     result
+}
+
+fn place_of_extreme(row: &[Number], sign: f64) -> Number {
+    let error = if is_in_doubt(&rivals(row, sign)) { row.len() as f64 } else { 0.0 };
+    Number::new(first_best(row, sign) as f64, error)
 }
 
 macro_rules! reductions {
@@ -80,10 +101,10 @@ impl Array {
     reductions! {
         sum sum_keepdim widest: |row, dtype| sum(row, 1.0, dtype);
         mean mean_keepdim same: mean;
-        max max_keepdim same: |row, dtype| extreme(row, 1.0, dtype);
-        min min_keepdim same: |row, dtype| extreme(row, -1.0, dtype);
-        argmax argmax_keepdim position: |row, _| Number::exact(first_best(row, 1.0) as f64);
-        argmin argmin_keepdim position: |row, _| Number::exact(first_best(row, -1.0) as f64);
+        max max_keepdim same: |row, dtype| extreme(row, 1.0, usize::MAX, dtype);
+        min min_keepdim same: |row, dtype| extreme(row, -1.0, usize::MAX, dtype);
+        argmax argmax_keepdim position: |row, _| place_of_extreme(row, 1.0);
+        argmin argmin_keepdim position: |row, _| place_of_extreme(row, -1.0);
     }
 
     fn reduce(
@@ -138,9 +159,22 @@ impl Array {
         })
     }
 
-    /// Half types compute in f32 and round once.
-    fn widened(&self) -> Self {
-        if self.dtype.is_half() { self.cast(F32) } else { self.clone() }
+    pub fn cumsum(&self, axis: isize) -> Self {
+        let wide = self.widened();
+        let dtype = widest(wide.dtype);
+        let sums = wide.along(axis, dtype, &|line| {
+            let add = |total: &mut Number, &x| {
+                *total = sum(&[*total, x], 1.0, dtype);
+                Some(*total)
+            };
+            line.iter().scan(Number::exact(0.0), add).collect()
+        });
+        sums.cast(widest(self.dtype))
+    }
+
+    /// As `max`, but the first of equal elements gets all of the gradient.
+    pub(super) fn first_max(&self, axis: isize) -> Self {
+        self.reduce(Some(&[axis]), false, self.dtype, |row, dtype| extreme(row, 1.0, 1, dtype))
     }
 
     fn log_probabilities(&self, axes: &dyn Axes) -> Self {

@@ -60,7 +60,9 @@ fn map(operands: &[&Array], dtype: DType, value_ulps: &dyn Fn(f64) -> f64, f: Fo
         }
 
         let ulps = value_ulps(arguments[0].value);
-        if (is_exact && ulps == 0.0) || !dtype.is_float() {
+        if !dtype.is_float() {
+            result = result.wrapped(value.abs(), dtype);
+        } else if result.error == 0.0 && ulps == 0.0 {
             result.value = narrow(value, dtype);
         } else {
             let size = value.abs() + result.error;
@@ -103,8 +105,18 @@ macro_rules! activations {
 }
 
 impl Array {
-    comparisons!(eq ==, ne !=, lt <, le <=, gt >, ge >=);
+    comparisons!(lt <, le <=, gt >, ge >=);
     activations!(exp Exp, log Log, sin Sin, tanh Tanh, relu Relu, sqrt Sqrt, gelu Gelu, abs Abs);
+
+    /// From two comparisons, since the corners of a range miss a point inside it.
+    pub fn eq(&self, other: impl Operand) -> Self {
+        let other = other.beside(self.dtype);
+        self.le(&other).minimum(self.ge(&other))
+    }
+
+    pub fn ne(&self, other: impl Operand) -> Self {
+        self.eq(other) ^ 1
+    }
 
     fn with(&self, other: &Self, f: Formula) -> Self {
         arithmetic(&[self, other], self.dtype, f)
@@ -122,7 +134,10 @@ impl Array {
         };
         match activation {
             Abs | Ceil | Floor | Neg | Relu | Round | Sign => arithmetic(&[self], self.dtype, &f),
-            _ => map(&[self], self.float_type(), &|x| VALUE_ULPS * conditioning(activation, x), &f),
+            _ => {
+                let x = self.cast(self.float_type());
+                map(&[&x], x.dtype, &|x| VALUE_ULPS * conditioning(activation, x), &f)
+            }
         }
     }
 
@@ -170,9 +185,11 @@ impl Array {
 
     pub fn clamp(&self, low: impl Operand, high: impl Operand) -> Self {
         let operands = [self, &low.beside(self.dtype), &high.beside(self.dtype)];
-        arithmetic(&operands, self.dtype, &|[x, low, high]| match x {
-            _ if x > high || low > high => (high, [0.0, 0.0, 1.0]),
-            _ if x < low => (low, [0.0, 1.0, 0.0]),
+        // What was clamped to a bound is at that bound, even if a half type had to round it.
+        let held = |bound| narrow(bound, self.dtype);
+        arithmetic(&operands, self.dtype, &|[x, low, high]| match (held(low), held(high)) {
+            (low, high) if x > high || low > high => (high, [0.0, 0.0, 1.0]),
+            (low, _) if x < low => (low, [0.0, 1.0, 0.0]),
             _ => (x, [1.0, 0.0, 0.0]),
         })
     }
@@ -191,11 +208,15 @@ impl Array {
         if dtype == self.dtype {
             return self.clone();
         }
-        let range = dtype.integer_range().filter(|_| self.dtype.is_float() && dtype != Bool);
-        let (low, high) = range.map_or((-INF, INF), |(low, high)| (low as f64, high as f64));
+        if dtype == Bool {
+            return self.ne(0);
+        }
+        let range = dtype.integer_range().filter(|_| self.dtype.is_float());
+        let convert =
+            |x: f64| range.map_or(x, |(low, high)| x.trunc().clamp(low as f64, high as f64));
         // The gradient is rounded to this array's type on its way back.
         let source = arithmetic(&[self], self.dtype, &|[x, _, _]| (x, [1.0, 0.0, 0.0]));
-        arithmetic(&[&source], dtype, &|[x, _, _]| (x.clamp(low, high), [1.0, 0.0, 0.0]))
+        arithmetic(&[&source], dtype, &|[x, _, _]| (convert(x), [1.0, 0.0, 0.0]))
     }
 }
 

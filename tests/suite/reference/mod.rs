@@ -6,12 +6,16 @@
 pub mod activations;
 mod contraction;
 mod elementwise;
+mod layers;
 mod movement;
 mod number;
+pub mod optimizers;
+mod order;
 mod windows;
 
 pub use number::forget_history;
 
+use crate::harness::tolerance::{VALUE_ULPS, computing};
 use fusegrad::DType;
 use number::Number;
 
@@ -31,6 +35,10 @@ impl Array {
         Self { shape: shape.to_vec(), dtype, elements }
     }
 
+    pub fn full_like(&self, value: f64) -> Self {
+        Self::new(&vec![value; self.elements.len()], &self.shape, self.dtype)
+    }
+
     pub fn values(&self) -> Vec<f64> {
         self.elements.iter().map(|x| x.value).collect()
     }
@@ -48,10 +56,33 @@ impl Array {
         self.each(Number::detached)
     }
 
+    /// These values, with the gradient of `smooth`, which has their shape.
+    pub fn with_gradient_of(&self, smooth: &Self) -> Self {
+        Self::build(&self.shape, self.dtype, &mut |index| {
+            let mut element = self.at(index).detached();
+            element.depend_on(smooth.at(index), Number::exact(1.0), self.dtype);
+            element
+        })
+    }
+
     /// The gradients of Σ `self`·`upstream` for arrays that `requires_grad` gave.
     pub fn gradients(&self, upstream: &Self, operands: &[Self]) -> Vec<Self> {
         let adjoints = number::adjoints(&self.elements, &upstream.elements, self.dtype);
         operands.iter().map(|operand| operand.each(|x| x.among(&adjoints))).collect()
+    }
+
+    /// Half types compute in f32 and round once.
+    fn widened(&self) -> Self {
+        if self.dtype.is_half() { self.cast(DType::F32) } else { self.clone() }
+    }
+
+    /// The operand of a formula whose steps an implementation may arrange, and so round, otherwise.
+    fn loosened(&self) -> Self {
+        let wide = self.widened();
+        wide.each(|mut x| {
+            x.error += computing(VALUE_ULPS, x.value, wide.dtype);
+            x
+        })
     }
 
     fn each(&self, f: impl Fn(Number) -> Number) -> Self {

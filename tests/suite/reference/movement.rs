@@ -1,7 +1,8 @@
 //! Ops that only move elements. Each is a copy, and says where an element comes from.
 
 use super::Array;
-use fusegrad::{Axes, Span};
+use super::number::Number;
+use fusegrad::{Axes, DType, Padding, Span};
 use std::borrow::Borrow;
 use std::ops::Bound;
 
@@ -107,6 +108,52 @@ impl Array {
             }
             parts[part].at(&index)
         })
+    }
+
+    /// Pads the last axis.
+    pub fn pad(&self, [before, after]: [isize; 2], padding: Padding) -> Self {
+        self.along(-1, self.dtype, &|line| {
+            let size = line.len() as isize;
+            let element = |i: isize| match padding {
+                _ if (0..size).contains(&i) => line[i as usize],
+                Padding::Constant(value) => Self::new(&[value], &[], self.dtype).elements[0],
+                Padding::Reflect => line[if i < 0 { -i } else { 2 * (size - 1) - i } as usize],
+                Padding::Replicate => line[i.clamp(0, size - 1) as usize],
+                Padding::Circular => line[i.rem_euclid(size) as usize],
+            };
+            (-before..size + after).map(element).collect()
+        })
+    }
+
+    pub fn tril(&self, diagonal: isize) -> Self {
+        self.banded(&|distance| distance <= diagonal)
+    }
+
+    pub fn triu(&self, diagonal: isize) -> Self {
+        self.banded(&|distance| distance >= diagonal)
+    }
+
+    /// Zeros but at the distances above the main diagonal that are kept.
+    fn banded(&self, is_kept: &dyn Fn(isize) -> bool) -> Self {
+        Self::build(&self.shape, self.dtype, &mut |index| match *index {
+            [.., row, column] if is_kept(column as isize - row as isize) => self.at(index),
+            _ => Number::exact(0.0),
+        })
+    }
+
+    /// Replaces each line along an axis by what `f` makes of it, which is always as long.
+    pub(super) fn along(
+        &self,
+        axis: isize,
+        dtype: DType,
+        f: &dyn Fn(&[Number]) -> Vec<Number>,
+    ) -> Self {
+        let Self { mut shape, elements, .. } = self.transpose(axis, -1);
+        let length = shape.pop().expect("it has the axis");
+        let lines = (0..shape.iter().product()).map(|n: usize| &elements[n * length..][..length]);
+        let elements = lines.flat_map(f).collect();
+        shape.push(f(&vec![Number::exact(0.0); length]).len());
+        Self { shape, dtype, elements }.transpose(axis, -1)
     }
 
     pub fn gather(&self, axis: isize, picks: &Self) -> Self {

@@ -15,8 +15,8 @@ pub struct Number {
 #[derive(Default)]
 struct Tape {
     numbers: u32,
-    /// A result, one of its operands, and the partial derivative's value and error.
-    edges: Vec<(u32, u32, f64, f64)>,
+    /// A result, one of its operands, and the partial derivative's value, error and type.
+    edges: Vec<(u32, u32, f64, f64, DType)>,
 }
 
 thread_local! {
@@ -55,13 +55,19 @@ impl Number {
             *self = self.tracked();
         }
         let error = slope.error + applying(slope.value, dtype);
-        let edge = (self.id.unwrap(), operand, slope.value, error);
+        let edge = (self.id.unwrap(), operand, slope.value, error, dtype);
         TAPE.with_borrow_mut(|tape| tape.edges.push(edge));
     }
 
     /// This number's entry among those of [`adjoints`].
     pub fn among(self, adjoints: &[Self]) -> Self {
         self.id.map_or(Self::exact(0.0), |id| adjoints[id as usize])
+    }
+
+    /// Wrapped into an integer type. It is unknown if terms of this `size` lost digits in f64.
+    pub fn wrapped(self, size: f64, dtype: DType) -> Self {
+        let is_whole = size < 2f64.powi(f64::MANTISSA_DIGITS as i32);
+        Self::new(narrow(self.value, dtype), if is_whole { self.error } else { INF })
     }
 
     pub fn times(self, other: Self) -> Self {
@@ -82,7 +88,7 @@ fn applying(term: f64, dtype: DType) -> f64 {
 pub fn adjoints(results: &[Number], upstream: &[Number], dtype: DType) -> Vec<Number> {
     TAPE.with_borrow(|tape| {
         let mut adjoints = vec![Number::exact(0.0); tape.numbers as usize];
-        let add = |total: &mut Number, term: Number| {
+        let add = |total: &mut Number, term: Number, dtype| {
             // However small the term is, it may be rounded to a subnormal.
             total.error += term.error + rounding(0.0, dtype);
             total.value += term.value;
@@ -90,14 +96,15 @@ pub fn adjoints(results: &[Number], upstream: &[Number], dtype: DType) -> Vec<Nu
         for (result, seed) in results.iter().zip(upstream) {
             if let Some(id) = result.id {
                 let error = seed.error + applying(seed.value, dtype);
-                add(&mut adjoints[id as usize], Number::new(seed.value, error));
+                add(&mut adjoints[id as usize], Number::new(seed.value, error), dtype);
             }
         }
-        for &(result, operand, slope, error) in tape.edges.iter().rev() {
+        for &(result, operand, slope, error, dtype) in tape.edges.iter().rev() {
             let adjoint = adjoints[result as usize];
             // A zero upstream gives zero, whatever the slope.
             if (adjoint.value, adjoint.error) != (0.0, 0.0) && (slope, error) != (0.0, 0.0) {
-                add(&mut adjoints[operand as usize], adjoint.times(Number::new(slope, error)));
+                let term = adjoint.times(Number::new(slope, error));
+                add(&mut adjoints[operand as usize], term, dtype);
             }
         }
         adjoints

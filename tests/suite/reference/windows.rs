@@ -57,7 +57,7 @@ impl Array {
 
     pub fn max_pool2d(&self, size: [usize; 2], window: Window<2>) -> Self {
         let (patches, positions) = self.stacked(&size, window, f64::NEG_INFINITY);
-        patches.max(2).reshape([&self.shape[..2], &positions[..]].concat())
+        patches.first_max(2).reshape([&self.shape[..2], &positions[..]].concat())
     }
 
     pub fn avg_pool2d(&self, size: [usize; 2], window: Window<2>) -> Self {
