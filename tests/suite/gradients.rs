@@ -20,6 +20,17 @@ fn clamp_passes_the_gradient_at_its_bounds() {
 }
 
 #[test]
+fn what_a_half_type_clamped_is_at_the_bound() {
+    in_each_type(&[F16, BF16], |device, dtype| {
+        // Both types round 0.3 upwards.
+        let x = upload(&[-1.0, 1.0], &[2], dtype, device).clamp(-0.3, 0.3).requires_grad();
+        assert!(read(&x)[1] > 0.3);
+        assert_values(&gradient(&x.clamp(-0.3, 0.3), &x), &[1.0, 1.0]);
+        Ok(())
+    });
+}
+
+#[test]
 fn ties_share_the_gradient_equally() {
     at_each_level(|device| {
         let (a, b) = (tracked(&[1.0, 2.0, 3.0], device), tracked(&[2.0; 3], device));
