@@ -51,7 +51,7 @@ fn errors(found: &Tensor, exact: &Tensor, scale: &Tensor) -> Tensor {
     let are_finite = found.abs().lt(INF) & stored.abs().lt(INF);
     let mut is_excused = !&are_finite & (found.eq(&stored) | (found.is_nan() & stored.is_nan()));
     if is_wgpu() {
-        is_excused = is_excused | miss.lt(lost_to_flushing(F32));
+        is_excused |= miss.lt(lost_to_flushing(F32));
     }
     is_excused.select(0, are_finite.select(miss / ulps_of(scale), INF))
 }

@@ -253,3 +253,11 @@ fn more_bindings_than_a_group_can_have_are_refused() -> Result<()> {
     assert_error(registry.validate().map_err(Into::into), ErrorKind::Argument, &["limit is 1000"]);
     Ok(())
 }
+
+#[test]
+fn a_float_is_read_to_its_last_bit() -> Result<()> {
+    let (device, theta) = (device(), 2.184_467_440_737_095_4);
+    device.override_thresholds(&format!(r#"{{ "rope": {{ "theta": {theta} }} }}"#))?;
+    assert_eq!(device.thresholds().rope.theta, theta);
+    Ok(())
+}
