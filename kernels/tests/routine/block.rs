@@ -56,11 +56,13 @@ impl<'a> Block<'a> {
         let mut reusable = block.inputs.clone();
         for (&(_, dtype), write) in spec.program.outputs.iter().zip(&spec.writes) {
             let columns = if matches!(write, Write::Fold(_)) { 1 } else { columns };
-            let twin = reusable.iter().position(|it| (it.dtype, it.columns) == (dtype, columns));
-            // A folded zero, whose sign is open, must not reach the next row.
-            let may_reuse = rng.bool() && !(matches!(write, Write::Fold(_)) && dtype.is_float());
-            let output = match twin {
-                Some(twin) if may_reuse => reusable.swap_remove(twin),
+            let alike = |it: &Operand| (it.dtype, it.columns) == (dtype, columns);
+            let twin = reusable.iter().position(|it| alike(it) && it.row_stride != 0);
+            let output = match (write, twin) {
+                (Write::Accumulate(_), _) => {
+                    Operand { row_stride: 0, ..block.allocate(rng, dtype, columns, is_aligned) }
+                }
+                (_, Some(twin)) if rng.bool() => reusable.swap_remove(twin),
                 _ => block.allocate(rng, dtype, columns, is_aligned),
             };
             block.outputs.push(output);
@@ -109,8 +111,13 @@ impl<'a> Block<'a> {
                     let fold = |total, next| reference::fold(op, output.dtype.ty(), total, next);
                     values = values.into_iter().reduce(fold).into_iter().collect();
                 }
-                for (column, bits) in values.into_iter().enumerate() {
-                    reference::store(output.dtype, &mut memory[output.offset(row, column)..], bits);
+                for (column, mut bits) in values.into_iter().enumerate() {
+                    let place = &mut memory[output.offset(row, column)..];
+                    if let Write::Accumulate(op) = self.spec.writes[index] {
+                        let total = reference::load(output.dtype, place);
+                        bits = reference::fold(op, output.dtype.ty(), total, bits);
+                    }
+                    reference::store(output.dtype, place, bits);
                 }
             }
         }
@@ -126,14 +133,18 @@ impl<'a> Block<'a> {
         let base = memory.as_mut_ptr();
         let cursor =
             |it: &Operand| Cursor { start: base.wrapping_add(it.start), row_stride: it.row_stride };
+        let writes = self.outputs.iter().zip(&self.spec.writes);
+        let totals = writes.filter(|it| matches!(it.1, Write::Accumulate(_))).map(|it| it.0);
         let mut cursors: Vec<Cursor> =
-            self.inputs.iter().chain(&self.outputs).map(cursor).collect();
+            self.inputs.iter().chain(totals).chain(&self.outputs).map(cursor).collect();
         // SAFETY: `allocate` made room for every row, and operands overlap exactly or not at all.
         unsafe { routine.run(&mut cursors, self.scalars, self.rows, self.columns) };
 
         for (index, output) in self.outputs.iter().enumerate() {
-            let (ty, is_fold) =
-                (output.dtype.ty(), matches!(self.spec.writes[index], Write::Fold(_)));
+            let (ty, is_fold) = (
+                output.dtype.ty(),
+                matches!(self.spec.writes[index], Write::Fold(_) | Write::Accumulate(_)),
+            );
             for (element, offset) in output.offsets(self.rows).enumerate() {
                 let [actual, expected] =
                     [&*memory, &self.after].map(|it| reference::load(output.dtype, &it[offset..]));

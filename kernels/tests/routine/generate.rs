@@ -101,8 +101,9 @@ impl<'a> Generator<'a> {
         let dtype = pick(self.rng, self.recipe.dtypes);
         let x = self.operand(dtype.ty());
         let fold = pick(self.rng, &[Fold::Sum, Fold::Max, Fold::Min]);
-        let write = match pick(self.rng, &[Write::Dense, Write::Stream, Write::Fold(fold)]) {
-            Write::Fold(_) if dtype.size() < 4 => Write::Dense,
+        let writes = [Write::Dense, Write::Stream, Write::Fold(fold), Write::Accumulate(fold)];
+        let write = match pick(self.rng, &writes) {
+            Write::Fold(_) | Write::Accumulate(_) if dtype.size() < 4 => Write::Dense,
             write => write,
         };
         let exact = match dtype {

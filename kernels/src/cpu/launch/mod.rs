@@ -8,6 +8,7 @@ mod reduce;
 mod scan;
 mod scratch;
 mod sort;
+mod stage;
 
 use super::compiler::Compiler;
 use super::threads::Threads;

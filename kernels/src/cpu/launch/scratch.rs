@@ -14,6 +14,7 @@ thread_local! {
 }
 
 /// Lends `bytes` of aligned memory with arbitrary contents. Calls may nest.
+#[inline]
 pub fn with_scratch<R>(bytes: usize, f: impl FnOnce(Address) -> R) -> R {
     if bytes == 0 {
         return f(Address(std::ptr::null_mut()));

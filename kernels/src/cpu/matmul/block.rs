@@ -56,19 +56,19 @@ impl<V: Vector, E: Element<V>> Block<'_, V, E> {
                 // Threads that pass again and again over the same rows prefetch each other's lines.
                 && (is_one_step || columns == self.method.columns)
             {
-                self.sum(0..self.k, packs, |row| result.skip(row, 0), |_, _| {});
+                self.sum(0..self.k, packs, &|row| result.skip(row, 0), &mut |_, _| {});
             } else if self.method.transposed {
                 // A band would make short rows of the result.
                 let sums = View::row_major(sums.reserve(rows * stride), stride);
-                self.sum(0..self.k, packs, |row| sums.skip(row, 0), |_, _| {});
+                self.sum(0..self.k, packs, &|row| sums.skip(row, 0), &mut |_, _| {});
                 deliver(0..rows, sums);
             } else if !is_one_step {
                 let sums = View::row_major(sums.reserve(rows * stride), stride);
-                self.sum(0..self.k, packs, |row| sums.skip(row, 0), deliver);
+                self.sum(0..self.k, packs, &|row| sums.skip(row, 0), &mut deliver);
             } else {
                 // One step finishes a band, so all bands share the same memory.
                 let sums = View::row_major(sums.reserve(rows.min(BAND_UNIT) * stride), stride);
-                self.sum(0..self.k, packs, |_| sums, deliver);
+                self.sum(0..self.k, packs, &|_| sums, &mut deliver);
             }
         }
     }
@@ -87,7 +87,7 @@ impl<V: Vector, E: Element<V>> Block<'_, V, E> {
             totals.fill(0.0);
             for start in (0..self.k).step_by(SPAN) {
                 let span = start..self.k.min(start + SPAN);
-                self.sum(span, packs, |row| sums.skip(row, 0), |_, _| {});
+                self.sum(span, packs, &|row| sums.skip(row, 0), &mut |_, _| {});
                 let sums = std::slice::from_raw_parts(sums.start, count);
                 totals.iter_mut().zip(sums).for_each(|(total, &sum)| *total += sum.into());
             }
@@ -101,8 +101,8 @@ impl<V: Vector, E: Element<V>> Block<'_, V, E> {
         &self,
         span: Range<usize>,
         [left_pack, right_pack]: &mut [&mut Buffer; 2],
-        sums_at: impl Fn(usize) -> View<V::Scalar>,
-        mut finished: impl FnMut(Range<usize>, View<V::Scalar>),
+        sums_at: &dyn Fn(usize) -> View<V::Scalar>,
+        finished: &mut dyn FnMut(Range<usize>, View<V::Scalar>),
     ) {
         for part in Cut::new(span.len(), 16, self.method.depth).iter() {
             let (inner, depth) = (span.start + part.start, part.len());

@@ -3,6 +3,7 @@
 
 use super::vector::{Vector, prefetch};
 use super::view::{Panels, View};
+use std::hint::black_box;
 
 /// The most rows in a tile of [`outer_products`].
 pub const TILE_ROWS: usize = 6;
@@ -140,7 +141,8 @@ unsafe fn outer_tiles<V: Vector, L: Left<V::Scalar>, const ROWS: usize, const VE
             #[inline(always)]
             move || {
                 let Step { left, sums, depth, accumulate, .. } = *step;
-                let starts: [_; ROWS] = std::array::from_fn(|row| left.row(row));
+                // Seeing how the rows are spaced, the compiler may work out each address anew for each term.
+                let starts: [_; ROWS] = black_box(std::array::from_fn(|row| left.row(row)));
                 for panel in 0..panels {
                     let right = right.panel(panel);
                     let sum_at =

@@ -16,6 +16,7 @@ mod vector;
 mod view;
 
 pub use folded::Folded;
+pub use vector::MAX_LANES;
 
 use std::ops::Range;
 
@@ -26,7 +27,7 @@ use self::output::Output;
 use self::plan::{Cut, Grid, Method, oriented};
 use self::scratch::Scratch;
 use self::vector::{Element, Float, Portable, Vector};
-use self::view::View;
+use self::view::{Panels, View};
 use super::Isa;
 use super::threads::Threads;
 use crate::DType;
@@ -106,6 +107,21 @@ pub enum Sink<'a> {
 // SAFETY: the pointer is only used by `multiply`, whose threads write disjoint blocks through it.
 unsafe impl Sync for Sink<'_> {}
 
+/// Calls a function that is generic over the vectors of f32 and of f64 with those of an instruction set.
+macro_rules! for_isa {
+    ($isa:expr, $function:ident($argument:expr)) => {{
+        #[cfg(target_arch = "x86_64")]
+        use std::arch::x86_64::{__m256, __m256d, __m512, __m512d};
+        match $isa {
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx2 => $function::<__m256, __m256d>($argument),
+            #[cfg(target_arch = "x86_64")]
+            Isa::Avx512 => $function::<__m512, __m512d>($argument),
+            _ => $function::<Portable<f32, 4>, Portable<f64, 2>>($argument),
+        }
+    }};
+}
+
 /// Computes `product` into `sink`. The bits do not depend on the sink, the threads or their timing.
 ///
 /// # Safety
@@ -116,17 +132,40 @@ unsafe impl Sync for Sink<'_> {}
 /// # Panics
 /// If the type is not a floating-point type.
 pub unsafe fn multiply(isa: Isa, threads: &Threads, product: &Product, sink: Sink) {
-    #[cfg(target_arch = "x86_64")]
-    use std::arch::x86_64::{__m256, __m256d, __m512, __m512d};
-    let multiply = match isa {
-        #[cfg(target_arch = "x86_64")]
-        Isa::Avx2 => for_dtype::<__m256, __m256d>(product.dtype),
-        #[cfg(target_arch = "x86_64")]
-        Isa::Avx512 => for_dtype::<__m512, __m512d>(product.dtype),
-        _ => for_dtype::<Portable<f32, 4>, Portable<f64, 2>>(product.dtype),
-    };
     // SAFETY: the same contract.
-    unsafe { multiply(threads, product, sink) }
+    unsafe { for_isa!(isa, for_dtype(product.dtype))(threads, product, sink) }
+}
+
+/// Copies so many rows and columns of elements of 4 or 8 bytes, of any type, into dense rows at `target`.
+/// Gives the elements from one of those to the next.
+///
+/// # Safety
+/// The machine has `isa`, and the source is as an operand of [`multiply`]. The target is aligned, and has
+/// room for the rows with their columns rounded up to [`MAX_LANES`].
+pub unsafe fn copy_to_rows(
+    isa: Isa,
+    source: Matrix,
+    size: usize,
+    shape: [usize; 2],
+    target: *mut u8,
+) -> usize {
+    type Copier = unsafe fn(Matrix, [usize; 2], *mut u8) -> usize;
+    fn for_size<Single: Vector, Double: Vector>(size: usize) -> Copier {
+        if size == 4 { copy::<Single> } else { copy::<Double> }
+    }
+    unsafe fn copy<V: Vector>(
+        source: Matrix,
+        [rows, columns]: [usize; 2],
+        target: *mut u8,
+    ) -> usize {
+        let stride = columns.next_multiple_of(V::LANES);
+        let target = Panels::in_place(View::row_major(target.cast(), stride), stride);
+        // SAFETY: the same contract. Packing floats changes no bits.
+        unsafe { pack::pack::<V, V::Scalar>(View::of(source), rows, columns, target) };
+        stride
+    }
+    // SAFETY: the same contract.
+    unsafe { for_isa!(isa, for_size(size))(source, shape, target) }
 }
 
 fn for_dtype<Single, Double>(dtype: DType) -> unsafe fn(&Threads, &Product, Sink)

@@ -33,6 +33,9 @@ pub enum Write {
     /// Folded into one element for the row, which is overwritten. The output's storage type is its
     /// register type, and never `Bool`. The order is fixed for a given routine and length.
     Fold(Fold),
+    /// Folded, row after row, into what its one row holds. The types are as for `Fold`. Its cursor has a
+    /// row stride of zero, and also comes between the inputs and the outputs.
+    Accumulate(Fold),
 }
 
 /// Everything that is baked into a routine.
@@ -90,8 +93,7 @@ impl Routine {
     /// # Safety
     /// Every input row is readable, with [`OVERREAD`] bytes behind it, and every output row is
     /// writable and written by no other thread. An output overlaps an input only where each
-    /// element lies exactly on its counterpart. Both may then have a row stride of zero, and each
-    /// row sees what the one before stored. `scalars` has every argument that the program reads.
+    /// element lies exactly on its counterpart.  `scalars` has every argument that the program reads.
     pub unsafe fn run(&self, cursors: &mut [Cursor], scalars: &[u64], rows: usize, columns: usize) {
         // SAFETY: the caller's promise; `compile` checked that the machine has the instructions.
         unsafe {

@@ -7,7 +7,7 @@ use crate::cpu::compiler::Compiler;
 use crate::cpu::launch::pass::{Pass, Port};
 use crate::cpu::launch::scratch::Allotment;
 use crate::cpu::routine::{Read, Write};
-use crate::ir::{Builder, Fold, Instr, Link, Program, Stage, Ty, Val, Value};
+use crate::ir::{Builder, Fold, Link, Program, Stage, Ty, Value};
 use rustc_hash::FxHashMap;
 
 /// The regions of a pass over elements.
@@ -87,7 +87,7 @@ impl Binder<'_> {
         }
 
         let mut writes = vec![Write::Dense; stage.outputs.len()];
-        let mut program = stage.program;
+        let program = stage.program;
         if stage.per_row {
             return Step::Rows(Pass::new(program, ports, writes, self.compiler));
         }
@@ -97,9 +97,9 @@ impl Binder<'_> {
                 writes[folded.output] = Write::Fold(folded.fold);
             } else {
                 let size = folded.ty.dtype().size();
-                ports
-                    .insert(program.inputs.len(), self.row_port(FRAME, folded.offset, size, false));
-                program = accumulating(&program, folded);
+                let total = self.row_port(FRAME, folded.offset, size, false);
+                ports.insert(program.inputs.len() + accumulators.len(), total);
+                writes[folded.output] = Write::Accumulate(folded.fold);
                 accumulators.push((folded.offset, size, folded.fold.identity(folded.ty)));
             }
         }
@@ -150,19 +150,4 @@ impl Binder<'_> {
         ports.extend(folds.iter().map(|folded| port(0, folded)));
         Pass::new(builder.finish(), ports, vec![Write::Dense; folds.len()], self.compiler)
     }
-}
-
-/// `program` with one more input, which the fold's output is folded into.
-fn accumulating(program: &Program, folded: &Folded) -> Program {
-    let builder = Builder::default();
-    let loads: Vec<Val> = program.inputs.iter().map(|&dtype| builder.load(dtype)).collect();
-    let values =
-        program.emit(&builder, &loads, |number, ty| builder.push(Instr::Scalar(number), ty));
-    for (output, (mut value, &(_, dtype))) in values.into_iter().zip(&program.outputs).enumerate() {
-        if output == folded.output {
-            value = builder.load(dtype).fold(folded.fold, value);
-        }
-        builder.store(value, dtype);
-    }
-    builder.finish()
 }

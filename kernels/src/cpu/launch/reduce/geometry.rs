@@ -2,7 +2,8 @@
 
 use crate::cpu::launch::pass::{Axes, Port};
 use crate::cpu::launch::{move_axis, row_axis, task_count};
-use crate::{Launch, Shape, unravel};
+use crate::ir::Instr;
+use crate::{Launch, Shape};
 
 /// The longest piece when vectors run along a row. Its lanes each add up a few dozen elements.
 const PIECE_ALONG_ROW: usize = 2048;
@@ -10,6 +11,8 @@ const PIECE_ALONG_ROW: usize = 2048;
 const PIECE_ACROSS_ROWS: usize = 128;
 /// The elements in a block, so that what passes hand on stays in L1.
 const BLOCK_ALONG_ROW: usize = 2048;
+/// The same where the elements are read once, and where they lie.
+const BLOCK_OF_ONE_PASS: usize = 1 << 14;
 /// The rows in a block when vectors run across them.
 const BLOCK_ACROSS_ROWS: usize = 1024;
 
@@ -48,10 +51,18 @@ impl Geometry {
 
         let tasks = task_count(&launch, threads);
         let outer: usize = shape[..kept - 1].iter().product();
+        let (program, axes) = (launch.program(), element_axes(along_row, kept, rank));
+        let folds =
+            program.iter().flat_map(|p| &p.instrs).filter(|i| matches!(i.0, Instr::Reduce(..)));
+        let hands_on = folds.count() > 1
+            || launch.outputs.iter().any(|output| output.varies(kept))
+            || launch.inputs.iter().any(|input| Port::of(input, axes).is_staged());
         let (piece_length, block_rows);
         if along_row {
             piece_length = length.min(PIECE_ALONG_ROW);
-            block_rows = (BLOCK_ALONG_ROW / piece_length).min((outer * rows).div_ceil(tasks));
+            let elements = if hands_on { BLOCK_ALONG_ROW } else { BLOCK_OF_ONE_PASS };
+            block_rows =
+                (elements / piece_length).min(BLOCK_ALONG_ROW).min((outer * rows).div_ceil(tasks));
         } else {
             piece_length = length.min(PIECE_ACROSS_ROWS);
             // Threads that share the pieces each get whole stretches of memory. Sharing the rows gives
@@ -109,11 +120,16 @@ impl Geometry {
 }
 
 /// Finds the numbered chunk of `shape`, whose last axis is cut every `chunk` indices.
-fn locate(shape: &[usize], chunk: usize, number: usize, origin: &mut [usize]) -> usize {
+fn locate(shape: &[usize], chunk: usize, mut number: usize, origin: &mut [usize]) -> usize {
     let last = shape.len() - 1;
-    let chunks = shape[last].div_ceil(chunk);
-    origin[..last].copy_from_slice(&unravel(&shape[..last], number / chunks));
-    origin[last] = number % chunks * chunk;
+    for axis in (1..=last).rev() {
+        let count = if axis == last { shape[last].div_ceil(chunk) } else { shape[axis] };
+        // Divisions are a good part of what a short piece costs.
+        (number, origin[axis]) =
+            if number < count { (0, number) } else { (number / count, number % count) };
+    }
+    origin[0] = number;
+    origin[last] *= chunk;
     chunk.min(shape[last] - origin[last])
 }
 

@@ -92,9 +92,8 @@ impl Call<'_> {
 
     #[inline(always)]
     fn run(&self) {
-        let Interpreter { inputs, common, rare, .. } = self.interpreter;
-        let accumulates = self.cursors[inputs.len()..].iter().any(|output| output.row_stride == 0);
-        let tile_rows = if accumulates { 1 } else { (common.lanes / self.columns).max(1) };
+        let Interpreter { common, rare, .. } = self.interpreter;
+        let tile_rows = (common.lanes / self.columns).max(1);
         for row in (0..self.rows).step_by(tile_rows) {
             for column in (0..self.columns).step_by(common.lanes) {
                 let rows = tile_rows.min(self.rows - row);
@@ -195,9 +194,9 @@ impl Call<'_> {
 
     #[inline(always)]
     fn write_outputs(&self, layout: &Layout, tile: Tile) {
-        let Interpreter { inputs, outputs, .. } = self.interpreter;
+        let outputs = &self.interpreter.outputs;
         for (output, (&(dtype, write), &slot)) in outputs.iter().zip(&layout.outputs).enumerate() {
-            let cursor = self.cursors[inputs.len() + output];
+            let cursor = self.cursors[self.cursors.len() - outputs.len() + output];
             let (lanes, width) = (self.address(slot), lane_bytes(slot.ty));
             // SAFETY: an output's slot holds a whole tile, and the tile lies inside the output.
             unsafe {
@@ -213,6 +212,9 @@ impl Call<'_> {
                             transfer::fill(width, total, cursor.row(tile.row + row), 1);
                         }
                     }
+                } else if let Write::Accumulate(op) = write {
+                    let totals = cursor.start.add(tile.column * width);
+                    transfer::accumulate(op, slot.ty, lanes, [tile.rows, tile.columns], totals);
                 } else {
                     let (runs, length) = tile.runs(cursor, dtype);
                     for run in 0..runs {

@@ -76,6 +76,37 @@ pub unsafe fn fill(lane_bytes: usize, from: *const u8, to: *mut u8, count: usize
     }
 }
 
+/// Evaluates `$body` with `$f` as the step of the fold on lanes of that type.
+macro_rules! with_fold {
+    ($op:expr, $ty:expr, |$f:ident| $body:expr) => {
+        match $ty {
+            Ty::F32 => with_fold!($op, f32, std::ops::Add::add, $f, $body),
+            Ty::F64 => with_fold!($op, f64, std::ops::Add::add, $f, $body),
+            Ty::I32 => with_fold!($op, i32, i32::wrapping_add, $f, $body),
+            Ty::U32 => with_fold!($op, u32, u32::wrapping_add, $f, $body),
+            Ty::I64 => with_fold!($op, i64, i64::wrapping_add, $f, $body),
+            Ty::Bool => unreachable!("fold of bools"),
+        }
+    };
+    ($op:expr, $lane:ty, $add:expr, $f:ident, $body:expr) => {{
+        let is_nan = |a: $lane| a.partial_cmp(&a).is_none();
+        match $op {
+            Fold::Sum => {
+                let $f = |a: $lane, b: $lane| -> $lane { $add(a, b) };
+                $body
+            }
+            Fold::Max => {
+                let $f = |a: $lane, b: $lane| if (b > a) | is_nan(b) { b } else { a };
+                $body
+            }
+            Fold::Min => {
+                let $f = |a: $lane, b: $lane| if (b < a) | is_nan(b) { b } else { a };
+                $body
+            }
+        }
+    }};
+}
+
 /// Folds `count` lanes into the one at `total`, which is ignored if this run `is_first`.
 ///
 /// # Safety
@@ -89,32 +120,49 @@ pub unsafe fn fold(
     total: *mut u8,
     is_first: bool,
 ) {
-    macro_rules! fold_as {
-        ($lane:ty, $add:expr) => {{
-            // SAFETY: the caller's promise.
-            let lanes = unsafe { from_raw_parts(from.cast::<$lane>(), count) };
-            // SAFETY: as above.
-            let total = unsafe { &mut *total.cast() };
-            let before = if is_first { None } else { Some(*total) };
-            let is_nan = |a: $lane| a.partial_cmp(&a).is_none();
-            *total = match op {
-                Fold::Sum => fold_run(lanes, before, $add),
-                Fold::Max => {
-                    fold_run(lanes, before, |a, b| if (b > a) | is_nan(b) { b } else { a })
-                }
-                Fold::Min => {
-                    fold_run(lanes, before, |a, b| if (b < a) | is_nan(b) { b } else { a })
-                }
-            };
-        }};
+    // SAFETY: the caller's promise.
+    unsafe {
+        with_fold!(op, ty, |f| {
+            let (lanes, total) = (from_raw_parts(from.cast(), count), total.cast());
+            std::ptr::write(total, fold_run(lanes, (!is_first).then(|| std::ptr::read(total)), f));
+        })
     }
-    match ty {
-        Ty::F32 => fold_as!(f32, |a, b| a + b),
-        Ty::F64 => fold_as!(f64, |a, b| a + b),
-        Ty::I32 => fold_as!(i32, i32::wrapping_add),
-        Ty::U32 => fold_as!(u32, u32::wrapping_add),
-        Ty::I64 => fold_as!(i64, i64::wrapping_add),
-        Ty::Bool => unreachable!("fold of bools"),
+}
+
+/// Folds rows of lanes, which follow each other, into the one row at `totals`.
+///
+/// # Safety
+/// Both pointers are aligned and valid for their rows, and the two do not overlap.
+#[inline(always)]
+pub unsafe fn accumulate(
+    op: Fold,
+    ty: Ty,
+    from: *const u8,
+    [rows, columns]: [usize; 2],
+    totals: *mut u8,
+) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        with_fold!(op, ty, |f| {
+            let lanes = from_raw_parts(from.cast(), rows * columns);
+            fold_rows(lanes, from_raw_parts_mut(totals.cast(), columns), f);
+        })
+    }
+}
+
+#[inline(always)]
+fn fold_rows<T: Copy>(lanes: &[T], totals: &mut [T], f: impl Fn(T, T) -> T) {
+    let (columns, whole) = (totals.len(), totals.len() / CHUNK * CHUNK);
+    for (first, chunk) in (0..).step_by(CHUNK).zip(totals.as_chunks_mut::<CHUNK>().0) {
+        let mut totals = *chunk;
+        for row in lanes.chunks(columns) {
+            let row = &row[first..][..CHUNK];
+            (0..CHUNK).for_each(|lane| totals[lane] = f(totals[lane], row[lane]));
+        }
+        *chunk = totals;
+    }
+    for (column, total) in totals.iter_mut().enumerate().skip(whole) {
+        *total = lanes[column..].iter().step_by(columns).copied().fold(*total, &f);
     }
 }
 

@@ -47,7 +47,7 @@ impl Blocks {
         let folds =
             spec.writes.iter().zip(&spec.program.outputs).map(|(write, (_, dtype))| match write {
                 Write::Fold(fold) => Some((*fold, dtype.ty())),
-                Write::Dense | Write::Stream => None,
+                Write::Dense | Write::Stream | Write::Accumulate(_) => None,
             });
         let totals: Vec<_> =
             folds.clone().map(|fold| fold.map(|(fold, ty)| graph.accumulator(fold, ty))).collect();

@@ -19,10 +19,12 @@ mod schedule;
 mod transfer;
 mod vectors;
 
-use super::{Cursor, Spec, scratch};
+use super::{Cursor, Read, Spec, Write, scratch};
 use crate::cpu::CpuPath;
+use crate::ir::{Builder, Instr, Val};
 use memmap2::{Mmap, MmapMut};
 use opcodes::Target;
+use std::borrow::Cow;
 
 /// Takes the cursors, the scalars, the rows, the columns and the frame.
 type Entry = unsafe extern "sysv64" fn(*mut Cursor, *const u64, usize, usize, *mut u8);
@@ -42,7 +44,8 @@ impl MachineCode {
             CpuPath::Avx512 => Target::Avx512,
             _ => return None,
         };
-        let loops::Function { bytes, entry, frame_bytes } = loops::generate(spec, target);
+        let loops::Function { bytes, entry, frame_bytes } =
+            loops::generate(&with_totals_as_inputs(spec), target);
         let mut writable = MmapMut::map_anon(bytes.len()).ok()?;
         writable.copy_from_slice(&bytes);
         Some(Self { memory: writable.make_exec().ok()?, entry, frame_bytes })
@@ -59,4 +62,26 @@ impl MachineCode {
             unsafe { entry(cursors.as_mut_ptr(), scalars.as_ptr(), rows, columns, frame) }
         });
     }
+}
+
+/// The same routine, with one more input for each output that accumulates.
+fn with_totals_as_inputs(spec: &Spec) -> Cow<'_, Spec> {
+    let Spec { program, reads, writes } = spec;
+    if !writes.iter().any(|write| matches!(write, Write::Accumulate(_))) {
+        return Cow::Borrowed(spec);
+    }
+    let (builder, mut reads, mut writes) = (Builder::default(), reads.clone(), writes.clone());
+    let loads: Vec<Val> = program.inputs.iter().map(|&dtype| builder.load(dtype)).collect();
+    let values =
+        program.emit(&builder, &loads, |number, ty| builder.push(Instr::Scalar(number), ty));
+    for ((mut value, &(_, dtype)), write) in
+        values.into_iter().zip(&program.outputs).zip(&mut writes)
+    {
+        if let Write::Accumulate(fold) = *write {
+            (value, *write) = (builder.load(dtype).fold(fold, value), Write::Dense);
+            reads.push(Read::Dense);
+        }
+        builder.store(value, dtype);
+    }
+    Cow::Owned(Spec { program: builder.finish(), reads, writes })
 }
