@@ -1,9 +1,10 @@
 //! The backward pass: applies each node's rule, from the result back to the tracked inputs.
 
 use super::step::Step;
+use super::upstreams::Upstreams;
 use super::{Deferred, Gradients, linearity, rules};
 use crate::error::bail;
-use crate::graph::{Edge, Node, NodeId, Rule, Site, in_backward};
+use crate::graph::{Edge, Node, Rule, Site, in_backward};
 use crate::optim::autocast;
 use crate::tensor::{Handle, Term, shape};
 use crate::{DType, Device, Result, Tensor};
@@ -128,20 +129,21 @@ pub(super) fn propagate(result: &Handle, seed: Tensor, pass: &mut Pass) -> Resul
         (graph.next_serial(), order.iter().map(|&(_, id)| graph[id].handles > 0).collect())
     };
 
-    let mut upstreams = FxHashMap::<NodeId, Tensor>::default();
-    upstreams.insert(result.id, seed);
+    let mut upstreams = Upstreams::default();
+    upstreams.add(result.id, seed)?;
     let mut gradients = Found::default();
     in_backward(first_serial, || {
         // The forward pass has chosen the types.
         autocast(DType::F32, || {
             for (&(serial, id), is_held) in order.iter().zip(held).rev() {
-                let Some(upstream) = upstreams.remove(&id) else { continue };
+                let Some(upstream) = upstreams.take(id)? else { continue };
                 if serial >= pass.since
                     && let Some(step) = Step::at(device, id, serial)?
                 {
                     // Flushing where the forward pass did makes the stretches of a long loop alike, so
                     // that they share their plans.
                     if step.was_overdue {
+                        upstreams.settle()?;
                         crate::eval([&upstream])?;
                     }
                     step.site.enter(|| pass_on(&step, &upstream, &mut upstreams, pass))?;
@@ -160,7 +162,7 @@ pub(super) fn propagate(result: &Handle, seed: Tensor, pass: &mut Pass) -> Resul
 fn pass_on(
     step: &Step,
     upstream: &Tensor,
-    upstreams: &mut FxHashMap<NodeId, Tensor>,
+    upstreams: &mut Upstreams,
     pass: &mut Pass,
 ) -> Result<()> {
     let mut custom = match &step.rule {
@@ -182,6 +184,12 @@ fn pass_on(
             Some(gradient) => expect_fit(gradient, input, position - 1)?,
             // A shortcut only reads its other inputs.
             None if custom.is_some() => continue,
+            None if position == 1
+                && transfer.is_none()
+                && upstreams.put_off(step, input.id, upstream)? =>
+            {
+                continue;
+            }
             None => rules::gradient(step, position, upstream)?,
         };
         let mut gradient = gradient.sum_to(&input.shape)?;
@@ -191,10 +199,7 @@ fn pass_on(
         if let Some(transfer) = &mut transfer {
             transfer.gradients.push([step.tensor(position), gradient.clone()]);
         }
-        if let Some(earlier) = upstreams.remove(&input.id) {
-            gradient = earlier + gradient;
-        }
-        upstreams.insert(input.id, gradient.check()?);
+        upstreams.add(input.id, gradient)?;
     }
     Ok(())
 }

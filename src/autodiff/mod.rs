@@ -11,6 +11,7 @@ mod rules;
 pub(crate) mod slopes;
 mod step;
 mod tracking;
+mod upstreams;
 
 pub(crate) use backward::{Pass, Transfer};
 pub(crate) use deferred::{Deferred, Stage};
