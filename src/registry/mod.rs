@@ -23,6 +23,6 @@ pub use fusegrad_kernels::gpu::Choice;
 pub use fusegrad_kernels::registry::{
     AttentionThresholds, Binding, BindingType, DispatchThresholds, Feature, FfnThresholds, Field,
     FieldType, MatmulRmsNormThresholds, MatmulThresholds, Operation, Registry, RegistryError,
-    Resolved, RmsNormThresholds, RopeThresholds, SoftmaxThresholds, Thresholds, TunerThresholds,
-    Uniforms, Value, Variant, dtype_size,
+    Resolved, RmsNormThresholds, RopeThresholds, SoftmaxThresholds, TensorCoreThresholds,
+    Thresholds, TunerThresholds, Uniforms, Value, Variant, dtype_size,
 };

@@ -64,6 +64,68 @@ fn every_tiling_of_a_gpu_is_exact_on_small_integers() {
     }
 }
 
+/// Large enough for a GPU's tensor cores, with ragged edges.
+const LARGE: [usize; 3] = [390, 72, 330];
+
+#[test]
+fn a_threshold_keeps_products_of_f32_off_tensor_cores() -> Result<()> {
+    let (device, [m, k, n]) = (device(), LARGE);
+    let product = noise(&[m, k], 1, &device).matmul(&noise(&[k, n], 2, &device));
+    let uses_cores = || explain([&product]).unwrap().source().contains("mma.sync");
+    let has_fast_cores =
+        ["A100", "H100", "H200"].iter().any(|gpu| device.to_string().contains(gpu));
+    assert!(uses_cores() || !(device_name() == "cuda" && has_fast_cores));
+    device.override_thresholds(r#"{ "tensorCores": { "f32From": 1000000000 } }"#)?;
+    assert!(!uses_cores());
+    Ok(())
+}
+
+#[test]
+fn large_products_keep_every_digit_of_f32() {
+    let (device, [m, k, n]) = (device(), LARGE);
+    let picks: Vec<f64> = (0..k * n).map(|at| f64::from(at / n == at % n % k)).collect();
+    let sizes = (0..m * k).map(|at| 2f64.powi(at as i32 % 121 - 60));
+    let values =
+        Rng::new(1).values(m * k, -2.0, 2.0).into_iter().zip(sizes).map(|(x, size)| x * size);
+    let (x, picks) = (
+        upload(&values.collect::<Vec<_>>(), &[m, k], F32, &device),
+        upload(&picks, &[k, n], F32, &device),
+    );
+    let values = read(&x);
+    let wanted: Vec<f64> = (0..m * n).map(|at| values[at / n * k + at % n % k]).collect();
+    assert_values(&x.matmul(&picks), &wanted);
+    assert_values(&Tensor::concat([picks.t().matmul(&x.t())], 0).t(), &wanted);
+}
+
+#[test]
+fn large_products_of_positive_terms_have_no_bias_to_speak_of() {
+    let (device, [m, _, n], k) = (device(), LARGE, 1000);
+    let [a, b] = [[m, k], [k, n]].map(|shape| noise(&shape, shape[0] as u64, &device).abs());
+    let (product, [a, b]) = (read(&a.matmul(&b)), [&a, &b].map(read));
+    let error = |at: usize| {
+        let exact: f64 = (0..k).map(|inner| a[at / n * k + inner] * b[inner * n + at % n]).sum();
+        (product[at] / exact - 1.0) / f64::from(f32::EPSILON)
+    };
+    let errors: Vec<f64> = (0..m * n).step_by(37).map(error).collect();
+    let mean = errors.iter().sum::<f64>() / errors.len() as f64;
+    let worst = errors.iter().fold(0.0, |worst: f64, error| worst.max(error.abs()));
+    println!("in units of 2^-23, the mean error is {mean} and the worst {worst}");
+    assert!(mean.abs() <= 1.0, "the mean error is {mean}");
+}
+
+#[test]
+fn large_products_pass_on_what_is_not_finite() {
+    let (device, [m, k, n]) = (device(), LARGE);
+    let (mut a, mut b) = (vec![0.5; m * k], vec![1.0; k * n]);
+    (a[3], a[k + 70], a[2 * k], a[3 * k + 9]) = (INF, -INF, NAN, f32::MAX.into());
+    (b[3 * n + 1], b[3 * n + 2]) = (0.0, -1.0);
+    let product = upload(&a, &[m, k], F32, &device).matmul(&upload(&b, &[k, n], F32, &device));
+    let rest = k as f64 / 2.0;
+    let most = f64::from(f32::MAX);
+    let rows = [[INF, NAN, -INF], [-INF; 3], [NAN; 3], [most; 3], [rest, rest - 0.5, rest - 1.0]];
+    assert_values(&product.slice(0, ..5).slice(1, ..3), rows.as_flattened());
+}
+
 #[test]
 fn vectors_count_as_rows_and_columns() {
     check!(NUMBERS; a = [21], b = [21] => a.matmul(b));
@@ -114,6 +176,19 @@ fn half_types_accumulate_in_f32() {
         assert_values(&ones.matmul(&ones), &[4096.0]);
         Ok(())
     });
+}
+
+#[test]
+fn a_weight_that_is_used_again_and_again_gets_one_product_for_its_gradient() {
+    check!(FLOATS; x = [2, 6], w = [6, 6] => x.matmul(w).tanh().matmul(w).tanh().matmul(w).matmul(w));
+    check_second_order!(x = [1, 3], w = [3, 3] => x.matmul(w).sin().matmul(w).sin().matmul(w));
+
+    let device = device();
+    let weight = noise(&[16, 16], 1, &device).requires_grad();
+    let last = (0..20).fold(noise(&[4, 16], 2, &device), |h, _| h.matmul(&weight).tanh());
+    let kernels = explain([gradient(&last, &weight)]).unwrap().kernels;
+    let for_weight = kernels.iter().filter(|kernel| kernel.title.starts_with("matmul [16, "));
+    assert_eq!(for_weight.count(), 2);
 }
 
 #[test]

@@ -18,6 +18,11 @@ const SHORTEST_SPLIT: usize = 256;
 /// From this length of its inner axis, even a product with few results is tiled.
 const DEEP: usize = 4096;
 
+/// A workgroup that multiplies f32 on matrix cores has so many subgroups, each with a square of sums
+/// of this side.
+pub const SUBGROUPS: usize = 8;
+pub const SQUARE: usize = 32;
+
 /// Makes the choices for one launch.
 ///
 /// Every variant is right for every launch of its operation, so one that the device cannot run gives
@@ -67,7 +72,7 @@ pub struct Product {
     pub has_packed_halves: bool,
 }
 
-/// How a workgroup of 256 lanes computes a square tile of a product.
+/// How a workgroup of 256 lanes computes a tile of a product.
 #[derive(Clone, Copy)]
 pub enum Tiling {
     /// Its lanes share out the inner axis of a tile of 16 or 32.
@@ -81,6 +86,8 @@ pub enum Tiling {
     },
     /// Matrix cores compute a tile of 64 or 128.
     Cores { side: usize },
+    /// Matrix cores multiply the thirds of f32, in a tile of so many squares down and across.
+    Thirds { squares: [usize; 2] },
 }
 
 impl<'a> Chooser<'a> {
@@ -232,13 +239,47 @@ impl<'a> Chooser<'a> {
                 side => (Tiling::Tiled { per_lane, depth }, side),
             }
         };
-        let is_slow = k > SLOW_RUN || (side == 128 && product.tiles(side) < BUSY_GROUPS);
-        let for_speed = if is_slow {
-            (2 * BUSY_GROUPS / product.tiles(side)).min(k / SHORTEST_SPLIT)
-        } else {
-            1
+        let (tiling, sides) = match self.squares(product) {
+            Some(squares) => (Tiling::Thirds { squares }, squares.map(|count| count * SQUARE)),
+            None => (tiling, [side; 2]),
         };
+        let tiles = product.oblong_tiles(sides);
+        let is_slow = k > SLOW_RUN || (sides == [128; 2] && tiles < BUSY_GROUPS);
+        let most = match tiling {
+            // Each further round of a lane's loads adds its latency.
+            Tiling::Sliced { .. } => k.div_ceil(SHORTEST_SPLIT / 2),
+            _ => k / SHORTEST_SPLIT,
+        };
+        let for_speed = if is_slow { (2 * BUSY_GROUPS / tiles).min(most) } else { 1 };
         Some((tiling, for_speed.max(k.div_ceil(LONGEST_RUN))))
+    }
+
+    /// The squares of a tile, if the product is one of f32 that goes to matrix cores: as many as keep the
+    /// GPU busy, since a larger tile reads less and has fewer slices to add up.
+    fn squares(&self, product: Product) -> Option<[usize; 2]> {
+        let [m, n, k] = product.sizes;
+        let terms = (product.batches * m * n).saturating_mul(k);
+        // With few tiles, the smaller ones of other kernels keep more of the GPU busy.
+        let share = if product.tiles(SQUARE) < BUSY_GROUPS * 3 / 4 { 8 } else { 1 };
+        let has_cores = self.capabilities.matrix_cores && self.capabilities.has_fast_cores;
+        let is_large = (terms / share) as u64 >= self.tuning.thresholds().tensor_cores.f32_from;
+        if !(has_cores && is_large && product.dtype == DType::F32) {
+            return None;
+        }
+        let mut squares = [1, 1];
+        while squares[0] * squares[1] < SUBGROUPS {
+            let can_grow = |&axis: &usize| squares[axis] * SQUARE < [m, n][axis];
+            let Some(axis) = (0..2).filter(can_grow).min_by_key(|&axis| squares[axis]) else {
+                break;
+            };
+            let mut larger = squares;
+            larger[axis] *= 2;
+            if product.oblong_tiles(larger.map(|count| count * SQUARE)) < BUSY_GROUPS * 3 / 4 {
+                break;
+            }
+            squares = larger;
+        }
+        Some(squares)
     }
 
     fn preferred_variants(&self, product: Product) -> Vec<String> {
@@ -293,7 +334,11 @@ impl<'a> Chooser<'a> {
 
 impl Product {
     fn tiles(self, side: usize) -> usize {
-        self.batches * self.sizes[0].div_ceil(side) * self.sizes[1].div_ceil(side)
+        self.oblong_tiles([side; 2])
+    }
+
+    fn oblong_tiles(self, [rows, columns]: [usize; 2]) -> usize {
+        self.batches * self.sizes[0].div_ceil(rows) * self.sizes[1].div_ceil(columns)
     }
 
     fn sum_bytes(self) -> usize {

@@ -20,6 +20,8 @@ pub struct Capabilities {
     pub groups_per_axis: Option<u32>,
     /// Whether it has the statements on fragments, which need subgroups of 32.
     pub matrix_cores: bool,
+    /// Whether six products of bf16 take those less time than one of f32 takes its other units.
+    pub has_fast_cores: bool,
 }
 
 /// One 32-bit parameter of a dispatch.

@@ -17,19 +17,31 @@ use std::fmt::{self, Write};
 
 /// A shader that shares more than this is a product. Left to itself, the assembler would save registers
 /// by putting off its loads.
-const ROOMY_SHARED_BYTES: usize = 8 << 10;
+const PRODUCT_SHARED_BYTES: usize = 8 << 10;
 
-/// A generation of GPUs: ten times its compute capability.
+/// What code is written for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Target(u32);
+pub struct Target {
+    /// Ten times the compute capability.
+    generation: u32,
+    has_fast_cores: bool,
+}
 
 impl Target {
     /// The generations that code is written for. It also runs on all later ones.
-    pub const ALL: [Self; 4] = [Self(75), Self(80), Self(86), Self(90)];
+    pub const ALL: [Self; 4] = [Self::own(75), Self::own(80), Self::own(86), Self::own(90)];
+
+    /// In the A100 and the H100, tensor cores are some fifteen times as fast as the units for f32. In GPUs
+    /// for graphics, they are two to four times as fast.
+    const fn own(generation: u32) -> Self {
+        Self { generation, has_fast_cores: matches!(generation, 80 | 90) }
+    }
 
     /// The latest that a GPU of this compute capability runs, if any.
     pub fn of(major: u32, minor: u32) -> Option<Self> {
-        Self::ALL.into_iter().rfind(|target| target.0 <= 10 * major + minor)
+        let own = Self::own(10 * major + minor);
+        let latest = Self::ALL.into_iter().rfind(|target| target.generation <= own.generation)?;
+        Some(Self { generation: latest.generation, ..own })
     }
 
     /// What its shaders may use.
@@ -40,20 +52,21 @@ impl Target {
             workgroup: 1024,
             has_f16: true,
             groups_per_axis: None,
-            matrix_cores: self.0 >= 80,
+            matrix_cores: self.generation >= 80,
+            has_fast_cores: self.has_fast_cores,
         }
     }
 
     /// Whether a kernel can be launched before those that it depends on have finished, and wait for
     /// them itself.
     pub fn launches_early(self) -> bool {
-        self.0 >= 90
+        self.generation >= 90
     }
 }
 
 impl fmt::Display for Target {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "sm_{}", self.0)
+        write!(f, "sm_{}", self.generation)
     }
 }
 
@@ -121,8 +134,9 @@ impl Printer<'_> {
         let _ =
             writeln!(self.text, "\n.visible .entry {name}(.param .align 8 .b8 arguments[{bytes}])");
         let _ = writeln!(self.text, ".maxntid {workgroup}, 1, 1");
-        if sizes.iter().sum::<usize>() > ROOMY_SHARED_BYTES {
-            self.text.push_str(".minnctapersm 2\n");
+        if sizes.iter().sum::<usize>() > PRODUCT_SHARED_BYTES {
+            let _ =
+                writeln!(self.text, ".minnctapersm {}", if self.shader.is_roomy { 1 } else { 2 });
         }
         self.text.push_str("{\n");
         emit!(self, ".reg .pred %p<{count}>, %flag");

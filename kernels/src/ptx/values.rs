@@ -118,7 +118,7 @@ impl Printer<'_> {
         let is_plain = matches!(self.shader.instr(a), Instr::Const(bits)
             if ty == Ty::F32 && f32::from_bits(bits as u32).is_normal());
         let [a, b] = [a, b].map(|value| self.register(value));
-        if is_plain && self.target.0 >= 80 {
+        if is_plain && self.target.generation >= 80 {
             return emit!(self, "{op}.NaN.f32 {to}, {a}, {b}");
         }
         let order = if op == Binary::Min { "lt" } else { "gt" };

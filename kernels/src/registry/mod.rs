@@ -18,8 +18,8 @@ pub use schema::{
 };
 pub use thresholds::{
     AttentionThresholds, DispatchThresholds, FfnThresholds, MatmulRmsNormThresholds,
-    MatmulThresholds, RmsNormThresholds, RopeThresholds, SoftmaxThresholds, Thresholds,
-    TunerThresholds,
+    MatmulThresholds, RmsNormThresholds, RopeThresholds, SoftmaxThresholds, TensorCoreThresholds,
+    Thresholds, TunerThresholds,
 };
 pub use tuning::Tuning;
 

@@ -10,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct Thresholds {
     /// For matrix products.
     pub matmul: MatmulThresholds,
+    /// For matrix products on NVIDIA GPUs.
+    pub tensor_cores: TensorCoreThresholds,
     /// For `rms_norm_matmul`.
     pub matmul_rms_norm: MatmulRmsNormThresholds,
     /// For `rms_norm`.
@@ -36,6 +38,15 @@ pub struct MatmulThresholds {
     pub multi_column_from: usize,
     /// From this `m`, the product is tiled.
     pub tiled_from_rows: usize,
+}
+
+/// For GPUs whose tensor cores multiply f32, in thirds, faster than their other units do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TensorCoreThresholds {
+    /// From this many multiplications, a tiled product of f32 goes to them; from eight times as many if
+    /// it has few results.
+    pub f32_from: u64,
 }
 
 /// For kernels that reduce rows.
@@ -112,6 +123,7 @@ impl Default for Thresholds {
     fn default() -> Self {
         Self {
             matmul: MatmulThresholds { multi_column_from: 256, tiled_from_rows: 32 },
+            tensor_cores: TensorCoreThresholds { f32_from: 1 << 22 },
             matmul_rms_norm: MatmulRmsNormThresholds { columns_up_to: 4096, inner_up_to: 8192 },
             rms_norm: RmsNormThresholds { small_up_to: 256 },
             softmax: SoftmaxThresholds { small_up_to: 256 },

@@ -60,6 +60,7 @@ impl Tuning {
             workgroup: tuner.workgroup_lanes,
             has_f16: false,
             matrix_cores: false,
+            has_fast_cores: false,
             groups_per_axis: Some(u16::MAX.into()),
         }
     }

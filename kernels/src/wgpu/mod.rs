@@ -54,6 +54,7 @@ impl Wgpu {
             has_f16: features.contains(wgpu::Features::SHADER_F16),
             groups_per_axis: Some(limits.max_compute_workgroups_per_dimension),
             matrix_cores: false,
+            has_fast_cores: false,
         };
         let dialect = Dialect {
             has_f16: capabilities.has_f16,

@@ -224,6 +224,11 @@ impl ShaderBuilder {
         })
     }
 
+    /// See [`Shader::is_roomy`].
+    pub fn take_room(&self) {
+        self.shader.borrow_mut().is_roomy = true;
+    }
+
     pub fn barrier(&self) {
         self.push(Statement::Barrier);
     }
@@ -261,6 +266,23 @@ impl ShaderBuilder {
         self.repeat_while(is_below_end, || {
             body(index.get());
             counter.set(index.get() + step);
+        });
+    }
+
+    /// As [`repeat`](Self::repeat), with what `read` gives for a round loaded during the round before.
+    /// It is also asked for rounds past the end.
+    pub fn repeat_ahead<'s>(
+        &'s self,
+        [start, end, step]: [Val<'s>; 3],
+        read: impl Fn(Val<'s>) -> Vec<Val<'s>>,
+        body: impl FnOnce(Val<'s>, Vec<Val<'s>>),
+    ) {
+        let ahead: Vec<Variable> =
+            read(start).into_iter().map(|first| self.variable(first)).collect();
+        self.repeat(start, end, step, |index| {
+            let present = ahead.iter().map(|value| value.get()).collect();
+            ahead.iter().zip(read(index + step)).for_each(|(value, next)| value.set(next));
+            body(index, present);
         });
     }
 

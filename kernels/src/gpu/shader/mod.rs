@@ -23,6 +23,8 @@ pub struct Shader {
     pub variables: Vec<Ty>,
     /// How many 32-bit parameters there are.
     pub words: u32,
+    /// Whether it gains more from all of a multiprocessor's registers than from sharing it.
+    pub is_roomy: bool,
     /// The values. Here `Load` stands for the result of a statement, `Scalar` for the parameter of
     /// that number (and the next, for 64 bits), and `Div` also divides `U32`. There is no `Reduce`.
     pub values: Vec<(Instr, Ty)>,

@@ -73,7 +73,7 @@ pub fn dispatch(job: &Job, side: usize) -> Dispatch {
     let extents = [side / 2, side / 4];
     let fragments_across = extents[1] / 8;
 
-    job.dispatch(side, |tile| {
+    job.dispatch([side; 2], |tile| {
         let s = tile.s;
         let panels = [0, 1].map(|factor| Panel::new(tile, factor, side));
         let (subgroup, member) = tile.lane.div_rem(s.constant(SUBGROUP));

@@ -1,8 +1,10 @@
 //! Matrix products with prologues and an epilogue.
 
+mod blocks;
 mod cores;
 mod panels;
 mod sliced;
+mod thirds;
 mod tile;
 mod tiled;
 
@@ -42,6 +44,7 @@ pub fn matmul(
             Tiling::Sliced { side } => sliced::dispatch(&job, side),
             Tiling::Tiled { per_lane, depth } => tiled::dispatch(&job, per_lane, depth),
             Tiling::Cores { side } => cores::dispatch(&job, side),
+            Tiling::Thirds { squares } => thirds::dispatch(&job, squares),
         }
     };
     if splits == 1 {

@@ -4,15 +4,13 @@
 //! inner axis, straight from the buffers. They meet once, to add up their sums and to share out the
 //! epilogue.
 
-use super::tile::{Axis, Job, LANES, Tile, accumulate, dense_axis, has_runs};
+use super::blocks::{BLOCK, add_pairwise, read_block};
+use super::tile::{Axis, Job, LANES, accumulate, dense_axis};
 use crate::gpu::Dispatch;
 use crate::gpu::shader::{Lanes, Variable};
 use crate::ir::Val;
 
-/// A lane has this many rows and columns, and reads the factors in squares of this side.
-const BLOCK: usize = 4;
-
-/// `side` is 16, or 32 where the outputs take vectors.
+/// `side` is 16, or 32 where the outputs take vectors. A lane has the sums of a block.
 pub fn dispatch(job: &Job, side: usize) -> Dispatch {
     let across = side / BLOCK;
     let slices = LANES / (across * across);
@@ -21,7 +19,7 @@ pub fn dispatch(job: &Job, side: usize) -> Dispatch {
     let may_overrun = !job.depth().is_multiple_of(blocks * BLOCK);
     let width = side * side / LANES;
 
-    job.dispatch(side, |tile| {
+    job.dispatch([side; 2], |tile| {
         let s = tile.s;
         // The lane's share of the epilogue. Its inputs arrive while the product is computed.
         let share = tile.lane * s.constant(width);
@@ -66,36 +64,4 @@ pub fn dispatch(job: &Job, side: usize) -> Dispatch {
             (add_pairwise(&(0..slices).map(part).collect::<Vec<_>>()), inputs)
         });
     })
-}
-
-/// A square of a factor from `[side, depth]` on: for each depth, the elements along the side.
-fn read_block<'s>(
-    tile: &Tile<'s>,
-    factor: usize,
-    at: [Val<'s>; 2],
-    may_overrun: bool,
-) -> [[Val<'s>; BLOCK]; BLOCK] {
-    use std::array::from_fn;
-    let operand = &tile.job.factors[factor];
-    let read = |side: usize, depth: usize, width: usize| {
-        let at = [at[0] + tile.s.constant(side), at[1] + tile.s.constant(depth)];
-        tile.read(factor, at, width, may_overrun)
-    };
-    if !has_runs(operand, BLOCK) {
-        return from_fn(|depth| from_fn(|side| read(side, depth, 1)[0]));
-    }
-    let is_dense_in_depth = dense_axis(operand) == Axis::Depth;
-    let runs: [Lanes; BLOCK] =
-        from_fn(|nth| if is_dense_in_depth { read(nth, 0, BLOCK) } else { read(0, nth, BLOCK) });
-    from_fn(|depth| {
-        from_fn(|side| if is_dense_in_depth { runs[side][depth] } else { runs[depth][side] })
-    })
-}
-
-fn add_pairwise<'s>(parts: &[Lanes<'s>]) -> Lanes<'s> {
-    if let [only] = parts {
-        return only.clone();
-    }
-    let (first, second) = parts.split_at(parts.len() / 2);
-    add_pairwise(first).into_iter().zip(add_pairwise(second)).map(|(a, b)| a + b).collect()
 }

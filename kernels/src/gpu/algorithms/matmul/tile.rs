@@ -61,11 +61,11 @@ impl Job<'_> {
         self.factors[0].sizes()[1]
     }
 
-    /// Gives each square tile with this side a workgroup, which runs `body`.
-    pub fn dispatch(&self, side: usize, body: impl FnOnce(&Tile<'_>)) -> Dispatch {
+    /// Gives each tile of so many rows and columns a workgroup, which runs `body`.
+    pub fn dispatch(&self, sides: [usize; 2], body: impl FnOnce(&Tile<'_>)) -> Dispatch {
         let mut grid = self.launch.shape().to_vec();
         let leading = grid.len() - 2;
-        grid[leading..].iter_mut().for_each(|size| *size = size.div_ceil(side));
+        grid[leading..].iter_mut().zip(sides).for_each(|(size, side)| *size = size.div_ceil(side));
         let groups = grid.iter().product();
 
         let shader = ShaderBuilder::default();
@@ -73,7 +73,7 @@ impl Job<'_> {
         let (group, lane) = (s.group(), s.lane());
         s.when(group.lt(s.parameter(groups)), || {
             let mut outer = s.unravel(group, &grid);
-            let corner = [0, 1].map(|axis| outer[leading + axis] * s.constant(side));
+            let corner = [0, 1].map(|axis| outer[leading + axis] * s.constant(sides[axis]));
             let sizes = [0, 1].map(|axis| s.parameter(self.launch.shape()[leading + axis]));
             outer.truncate(leading);
             let (mut start, mut end) = (s.constant(0), s.parameter(self.depth()));

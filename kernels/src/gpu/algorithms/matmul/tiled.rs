@@ -17,7 +17,7 @@ pub fn dispatch(job: &Job, per_lane: usize, depth: usize) -> Dispatch {
     let widths =
         job.factors.each_ref().map(|f| if fills_vectors && has_runs(f, 4) { 4 } else { 1 });
 
-    job.dispatch(side, |tile| {
+    job.dispatch([side; 2], |tile| {
         let s = tile.s;
         let shared = [(); 2].map(|()| s.shared(tile.zero.ty(), depth * pitch));
         let firsts =
