@@ -36,14 +36,28 @@ impl Graph {
             built.nodes.push(Handle(node));
         }
         let all = dependencies(steps.iter().map(|step| &step.slots[..]));
+        for (nth, is_urgent) in urgent(&all).into_iter().enumerate() {
+            if is_urgent {
+                built.prefer(nth)?;
+            }
+        }
         for (later, earlier) in all.into_iter().enumerate() {
             earlier.into_iter().try_for_each(|earlier| built.order(earlier, later))?;
         }
+        let flags = sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
         // SAFETY: the graph is alive.
         check(unsafe {
-            sys::cuGraphInstantiateWithFlags(&mut built.instance.0, built.graph.0, 0)
+            sys::cuGraphInstantiateWithFlags(&mut built.instance.0, built.graph.0, flags.0.into())
         })?;
         Ok(built)
+    }
+
+    /// Has the n-th node's workgroups start before those of nodes with the default priority.
+    fn prefer(&mut self, nth: usize) -> Result<(), Error> {
+        let attribute = sys::CUkernelNodeAttrID::CU_LAUNCH_ATTRIBUTE_PRIORITY;
+        let value = sys::CUkernelNodeAttrValue { priority: -1 };
+        // SAFETY: the node is the graph's, and the value is the attribute's.
+        check(unsafe { sys::cuGraphKernelNodeSetAttribute(self.nodes[nth].0, attribute, &value) })
     }
 
     fn order(&mut self, earlier: usize, later: usize) -> Result<(), Error> {
@@ -131,9 +145,28 @@ fn dependencies<'s>(steps: impl Iterator<Item = &'s [(usize, bool)]>) -> Vec<Vec
     all
 }
 
+/// For each step, whether as long a chain waits for it as for any later one. A gradient on its way back
+/// is urgent, and that of a weight is not.
+fn urgent(dependencies: &[Vec<usize>]) -> Vec<bool> {
+    let (mut chains, mut longest) = (vec![0; dependencies.len()], 0);
+    let mut are_urgent = vec![false; dependencies.len()];
+    for (step, earlier) in dependencies.iter().enumerate().rev() {
+        longest = longest.max(chains[step]);
+        are_urgent[step] = chains[step] == longest;
+        earlier.iter().for_each(|&other| chains[other] = chains[other].max(chains[step] + 1));
+    }
+    are_urgent
+}
+
 #[cfg(test)]
 mod tests {
-    use super::dependencies;
+    use super::{dependencies, urgent};
+
+    #[test]
+    fn steps_that_nothing_waits_for_give_way() {
+        let dependencies = [vec![], vec![0], vec![0], vec![2], vec![2], vec![4]];
+        assert_eq!(urgent(&dependencies), [true, false, true, false, true, true]);
+    }
 
     #[test]
     fn steps_follow_only_those_that_they_conflict_with() {
