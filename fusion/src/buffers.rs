@@ -2,18 +2,26 @@
 
 use crate::work::Work;
 use crate::{Kind, Slot};
-use fusegrad_kernels::{Kernel, Launch, Operand, Place};
-use std::collections::BTreeMap;
+use fusegrad_kernels::{Kernel, Launch, Operand, Overlap, Place};
+use std::collections::{BTreeMap, VecDeque};
 
 /// A tensor of at least this size may take a slot of another. Between smaller ones, that would save
-/// little, and keep a GPU's kernels from overlapping.
-const SHARED_FROM: usize = 256 << 10;
+/// little.
+const SHARED_FROM: usize = 16 << 10;
+
+/// Where independent launches overlap, one that takes a slot has to wait for its earlier readers. So a
+/// slot rests for so many launches, unless its tensor is large enough to keep the device busy.
+const REST: usize = 6;
+const RESTS_UP_TO: usize = 4 << 20;
 
 /// Rewrites the launches from task numbers to slots. Gives the slots, and that of each output.
-pub fn assign(work: &Work, launches: &mut [Launch]) -> (Vec<Slot>, Vec<usize>) {
-    let mut last_read = vec![0; work.tasks.len()];
+pub fn assign(work: &Work, launches: &mut [Launch], overlap: Overlap) -> (Vec<Slot>, Vec<usize>) {
+    // For each task, the first and the last launch to read it.
+    let mut readers: Vec<Option<[usize; 2]>> = vec![None; work.tasks.len()];
     for (number, launch) in launches.iter().enumerate() {
-        launch.reads().filter_map(task_of).for_each(|task| last_read[task] = number);
+        for task in launch.reads().filter_map(task_of) {
+            readers[task] = Some(readers[task].map_or([number; 2], |[first, _]| [first, number]));
+        }
     }
     let is_check = |launch: &Launch| matches!(launch.kernel, Kernel::CheckIndex { .. });
     let safe_from = launches.iter().rposition(is_check).map_or(0, |last| last + 1);
@@ -24,6 +32,9 @@ pub fn assign(work: &Work, launches: &mut [Launch]) -> (Vec<Slot>, Vec<usize>) {
         given_bytes: Vec::new(),
         slot_of: vec![None; work.tasks.len()],
         free: BTreeMap::new(),
+        kept_back: Vec::new(),
+        resting: VecDeque::new(),
+        overlap,
     };
     for (number, task) in work.tasks.iter().enumerate() {
         if matches!(task.kind, Kind::Stored { .. }) {
@@ -32,19 +43,31 @@ pub fn assign(work: &Work, launches: &mut [Launch]) -> (Vec<Slot>, Vec<usize>) {
             assigner.slots.push(Slot::Given { node: task.origin, overwritten: false });
         }
     }
+    let mut strand = None;
+    let mut writers = vec![None; work.tasks.len()];
     for (number, launch) in launches.iter_mut().enumerate() {
+        if std::mem::replace(&mut strand, launch.strand) != launch.strand {
+            assigner.enter(strand);
+        }
+        launch.outputs.iter().filter_map(task_of).for_each(|task| writers[task] = strand);
         let is_spent = |&task: &usize| {
             let is_ours = match work.tasks[task].kind {
                 // A failed check must leave what was given as it was.
                 Kind::Stored { reusable } => reusable && number >= safe_from,
                 _ => true,
             };
-            is_ours && last_read[task] == number && !work.is_output[task]
+            is_ours
+                && readers[task].is_some_and(|[_, last]| last == number)
+                && !work.is_output[task]
         };
         let mut spent: Vec<usize> = launch.reads().filter_map(task_of).filter(is_spent).collect();
         spent.sort_unstable();
         spent.dedup();
-        assigner.place(launch, spent);
+        // Other strands may still be reading what they all share.
+        for shared in spent.extract_if(.., |task| strand.is_some() && writers[*task] != strand) {
+            assigner.kept_back.push(assigner.slot(shared));
+        }
+        assigner.place(launch, number, spent, |task| readers[task] == Some([number; 2]));
     }
 
     let output_slot = |output: &Option<usize>| match *output {
@@ -70,6 +93,11 @@ struct Assigner<'w> {
     slot_of: Vec<Option<usize>>,
     /// Unused slots by their size in bytes, the most recently used last.
     free: BTreeMap<usize, Vec<usize>>,
+    /// Unused slots that another strand may be using at the time.
+    kept_back: Vec<usize>,
+    /// Unused slots whose last reader may still be running, each with the number of that launch.
+    resting: VecDeque<(usize, usize)>,
+    overlap: Overlap,
 }
 
 impl Assigner<'_> {
@@ -89,11 +117,34 @@ impl Assigner<'_> {
         }
     }
 
+    /// Whether a tensor of this size leaves its slot unused for a while.
+    fn rests(&self, bytes: usize) -> bool {
+        self.overlap == Overlap::Independent && bytes <= RESTS_UP_TO
+    }
+
+    fn release(&mut self, slot: usize) {
+        self.free.entry(self.capacity(slot)).or_default().push(slot);
+    }
+
+    /// Goes on to the launches of another strand, or of none.
+    fn enter(&mut self, strand: Option<usize>) {
+        match strand {
+            Some(0) => {}
+            Some(_) => {
+                self.kept_back.extend(std::mem::take(&mut self.free).into_values().flatten())
+            }
+            None => {
+                std::mem::take(&mut self.kept_back).into_iter().for_each(|slot| self.release(slot))
+            }
+        }
+    }
+
     /// The smallest unused slot that is large enough, or else the largest that can grow. A result that
     /// outlives the plan takes no more than it needs.
     fn unused(&mut self, bytes: usize, is_kept: bool) -> Option<usize> {
         let is_large = bytes >= SHARED_FROM;
         let most = if is_large && !is_kept { usize::MAX } else { bytes };
+
         if let Some(slot) = self.free.range_mut(bytes..=most).find_map(|(_, slots)| slots.pop()) {
             return Some(slot);
         }
@@ -105,7 +156,13 @@ impl Assigner<'_> {
     }
 
     /// Places a launch's outputs. `spent` are the tensors that it is the last to read.
-    fn place(&mut self, launch: &mut Launch, mut spent: Vec<usize>) {
+    fn place(
+        &mut self,
+        launch: &mut Launch,
+        number: usize,
+        mut spent: Vec<usize>,
+        is_only_reader: impl Fn(usize) -> bool,
+    ) {
         for output in &launch.outputs {
             let task = task_of(output).expect("outputs are in memory");
             if self.slot_of[task].is_some() {
@@ -117,7 +174,9 @@ impl Assigner<'_> {
                     && (!is_kept || self.capacity(self.slot(input)) == bytes)
                     && can_overwrite(launch, input, output)
             };
-            let slot = match spent.iter().position(fits) {
+            let need_not_wait =
+                |input: usize| is_kept || is_only_reader(input) || !self.rests(bytes);
+            let slot = match spent.iter().position(|input| fits(input) && need_not_wait(*input)) {
                 Some(position) => self.slot(spent.remove(position)),
                 None => self.unused(bytes, is_kept).unwrap_or_else(|| self.fresh(bytes)),
             };
@@ -127,8 +186,16 @@ impl Assigner<'_> {
             self.slot_of[task] = Some(slot);
         }
         for task in spent {
-            let slot = self.slot(task);
-            self.free.entry(self.capacity(slot)).or_default().push(slot);
+            match self.rests(self.work.tasks[task].bytes()) {
+                true => self.resting.push_back((self.slot(task), number)),
+                false => self.release(self.slot(task)),
+            }
+        }
+        while let Some(&(slot, since)) = self.resting.front()
+            && since + REST <= number
+        {
+            self.resting.pop_front();
+            self.release(slot);
         }
         for operand in launch.operands_mut() {
             if let Place::Slot(task) = &mut operand.place {

@@ -17,6 +17,16 @@ pub struct Graph {
     pub outputs: Vec<usize>,
 }
 
+impl Graph {
+    /// How often each node is read, or wanted as an output.
+    pub(crate) fn reads(&self) -> Vec<usize> {
+        let mut reads = vec![0; self.nodes.len()];
+        let read = self.nodes.iter().flat_map(Node::sources).chain(self.outputs.iter().copied());
+        read.for_each(|node| reads[node] += 1);
+        reads
+    }
+}
+
 /// One tensor of a graph.
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -28,6 +38,20 @@ pub struct Node {
     pub shape: Shape,
     /// Its element type.
     pub dtype: DType,
+}
+
+impl Node {
+    /// The nodes among its inputs.
+    pub(crate) fn sources(&self) -> impl Iterator<Item = usize> {
+        self.inputs.iter().filter_map(|input| match *input {
+            Input::Node(node) => Some(node),
+            Input::Scalar(..) => None,
+        })
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.shape.iter().fold(self.dtype.size(), |bytes, &size| bytes.saturating_mul(size))
+    }
 }
 
 /// An operand of a node. Only elementwise ops and custom kernels take numbers.

@@ -1,7 +1,7 @@
 //! Fusion: pure functions from a tensor [`Graph`] to a [`Plan`] of kernel launches. This crate knows
 //! nothing of devices or gradients.
 //!
-//! The way is **expand → simplify → form regions → schedule → generate → assign buffers**.
+//! The way is **expand → cut into rounds → simplify → form regions → schedule → generate → assign buffers**.
 
 #![forbid(unsafe_code)]
 
@@ -12,6 +12,7 @@ mod generate;
 mod graph;
 mod plan;
 mod regions;
+mod rounds;
 mod schedule;
 mod simplify;
 mod work;

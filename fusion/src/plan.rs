@@ -1,9 +1,10 @@
 //! The result of fusion, and the stages that lead to it.
 
 use crate::regions::{Boundary, Regions};
-use crate::work::Arg;
+use crate::rounds::Rounds;
+use crate::work::{Arg, Work};
 use crate::{Graph, Kind, buffers, composite, generate, schedule, simplify};
-use fusegrad_kernels::{Launch, Limits, Op, Place};
+use fusegrad_kernels::{Launch, Limits, Op, Overlap, Place};
 use std::collections::BTreeSet;
 
 /// How much is merged into one kernel. No level changes an elementwise result.
@@ -71,26 +72,54 @@ impl Plan {
     /// Plans `graph` for a back end with these limits.
     pub fn new(graph: &Graph, level: FusionLevel, limits: Limits) -> Self {
         let (graph, origins) = composite::expand(graph);
-        let work = simplify::simplify(&graph, level, limits).traced_to(&origins);
-        let regions = Regions::form(&work, level, limits);
+        let work = simplify::simplify(&graph, &[], level, limits);
+        let whole = Self::of(&work.traced_to(&origins), &[None], level, limits);
+        let (FusionLevel::Full, Overlap::Strands(strands)) = (level, limits.overlap) else {
+            return whole;
+        };
+        let Some(rounds) = Rounds::of(&graph, whole.scratch_bytes(), strands) else { return whole };
+        let work = simplify::simplify(&rounds.graph, &rounds.starts, level, limits);
+        Self::of(
+            &work.traced_to(&rounds.origins).traced_to(&origins),
+            &rounds.strands,
+            level,
+            limits,
+        )
+    }
+
+    /// What it takes besides its inputs and outputs.
+    fn scratch_bytes(&self) -> usize {
+        let mut slots: Vec<Option<&Slot>> = self.slots.iter().map(Some).collect();
+        self.outputs.iter().for_each(|&output| slots[output] = None);
+        slots.into_iter().fold(0, |sum, slot| match slot {
+            Some(Slot::Fresh { bytes }) => sum.saturating_add(*bytes),
+            _ => sum,
+        })
+    }
+
+    /// `strands` has that of each round.
+    fn of(work: &Work, strands: &[Option<usize>], level: FusionLevel, limits: Limits) -> Self {
+        let regions = Regions::form(work, level, limits);
         let (mut launches, mut origins) = (Vec::new(), Vec::new());
         let mut writers = vec![Vec::new(); work.tasks.len()];
         for id in schedule::schedule(&regions) {
             for launch in generate::launches(&regions, id) {
                 let mut origin = Origin::of(&regions, id);
-                for operand in launch.reads().chain(&launch.outputs) {
+                for operand in launch.reads() {
                     if let Place::Slot(task) = operand.place {
                         origin.sources.extend(&writers[task]);
-                        if regions.owner[task] == id {
-                            writers[task] = vec![launches.len()];
-                        }
                     }
                 }
-                launches.push(launch);
+                for output in &launch.outputs {
+                    if let Place::Slot(task) = output.place {
+                        writers[task].push(launches.len());
+                    }
+                }
+                launches.push(Launch { strand: strands[work.tasks[id].round], ..launch });
                 origins.push(origin);
             }
         }
-        let (slots, outputs) = buffers::assign(&work, &mut launches);
+        let (slots, outputs) = buffers::assign(work, &mut launches, limits.overlap);
         Self { launches, slots, outputs, origins }
     }
 

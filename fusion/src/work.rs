@@ -24,6 +24,10 @@ pub struct Task {
     pub dtype: DType,
     /// The graph node that it came from.
     pub origin: usize,
+    /// Which part of the batch it works on.
+    pub round: usize,
+    /// Where its elements go, if not into a buffer of their own: into the task that they are a part of.
+    pub target: Option<Use>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -83,6 +87,26 @@ impl Task {
         self.args.iter().filter_map(Arg::tensor)
     }
 
+    pub fn uses_mut(&mut self) -> impl Iterator<Item = &mut Use> {
+        self.args.iter_mut().filter_map(|arg| match arg {
+            Arg::Tensor(used) => Some(used),
+            _ => None,
+        })
+    }
+
+    /// If it is put together from parts, each of them and where it goes.
+    pub fn parts(&self) -> impl Iterator<Item = (&Use, &Layout)> {
+        self.args.chunks(2).filter_map(|pair| match pair {
+            [Arg::Tensor(source), Arg::Target(target)] => Some((source, target)),
+            _ => None,
+        })
+    }
+
+    /// Whether its parts leave some elements out.
+    pub fn has_gaps(&self) -> bool {
+        self.parts().map(|(_, target)| target.count()).sum::<usize>() < self.count()
+    }
+
     /// Whether a kernel has to produce it.
     pub fn is_computed(&self) -> bool {
         !matches!(self.kind, Kind::Stored { .. } | Kind::Position)
@@ -133,11 +157,9 @@ impl Work {
             if !live {
                 continue;
             }
-            for arg in &mut task.args {
-                if let Arg::Tensor(used) = arg {
-                    used.task = moved[used.task];
-                    readers[used.task].push(kept.len());
-                }
+            for used in task.uses_mut() {
+                used.task = moved[used.task];
+                readers[used.task].push(kept.len());
             }
             kept.push(task);
             readers.push(SmallVec::new());

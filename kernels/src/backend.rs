@@ -29,7 +29,7 @@ impl Buffer {
     }
 }
 
-/// The most that a back end takes in one kernel.
+/// The most that a back end takes in one kernel, and how it runs several.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// Tensor ops, of which a transcendental one counts as four.
@@ -38,6 +38,17 @@ pub struct Limits {
     pub buffers: usize,
     /// Tensors that the prologue of a product's factor reads; 0 where there are no prologues.
     pub prologue_inputs: usize,
+    /// Which launches it runs at the same time.
+    pub overlap: Overlap,
+}
+
+/// Which launches a back end runs at the same time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Overlap {
+    /// Those of different [strands](Launch::strand), on so many threads.
+    Strands(usize),
+    /// Any whose buffers do not conflict.
+    Independent,
 }
 
 /// A back end's running totals.

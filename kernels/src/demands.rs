@@ -3,6 +3,7 @@
 
 use crate::ir::Program;
 use crate::{Buffer, Error, IndexedAxis, Kernel, Launch, Operand, Place};
+use rustc_hash::FxHashMap;
 use std::any::Any;
 
 /// The sizes of the slots that a sequence of launches uses, and which of them it writes.
@@ -23,9 +24,10 @@ fn ensure(condition: bool, otherwise: &str) -> Result<(), Error> {
 }
 
 impl Demands {
-    /// Fails if a launch contradicts itself.
+    /// Fails if a launch contradicts itself, or strands get in each other's way.
     pub fn of(launches: &[Launch]) -> Result<Self, Error> {
         let mut demands = Self::default();
+        Launch::stages(launches).try_for_each(check_strands)?;
         for launch in launches {
             check_operands(launch)?;
             let (mut gathered, scattered) = match launch.kernel {
@@ -78,6 +80,18 @@ impl Demands {
         }
         Ok(())
     }
+}
+
+fn check_strands(stage: &[Launch]) -> Result<(), Error> {
+    let mut writers = FxHashMap::default();
+    for launch in stage.iter().filter(|launch| launch.strand.is_some()) {
+        writers.extend(launch.outputs.iter().map(|output| (output.place, launch.strand)));
+    }
+    let keeps_out = |launch: &Launch| {
+        let mut used = launch.reads().chain(&launch.outputs);
+        used.all(|operand| writers.get(&operand.place).is_none_or(|&own| own == launch.strand))
+    };
+    ensure(stage.iter().all(keeps_out), "a strand uses a buffer that another writes")
 }
 
 fn check_operands(launch: &Launch) -> Result<(), Error> {

@@ -97,9 +97,21 @@ pub struct Launch {
     pub scalars: Vec<usize>,
     /// The names that its operation may have in the registry, the most specific first.
     pub labels: Vec<String>,
+    /// The strands of a [stage](Self::stages) may run side by side. None uses a slot that another writes.
+    pub strand: Option<usize>,
 }
 
 impl Launch {
+    /// The runs of launches without a strand, and those whose strands follow each other in order.
+    pub fn stages(launches: &[Self]) -> impl Iterator<Item = &[Self]> {
+        launches.chunk_by(|a, b| a.strand.is_some() && a.strand <= b.strand || a.strand == b.strand)
+    }
+
+    /// The strands of a stage.
+    pub fn strands(stage: &[Self]) -> impl Iterator<Item = &[Self]> + Clone {
+        stage.chunk_by(|a, b| a.strand == b.strand)
+    }
+
     /// The index space.
     pub fn shape(&self) -> &[usize] {
         &self.outputs[0].layout.shape

@@ -97,6 +97,15 @@ impl Layout {
         collapsed
     }
 
+    /// If it only puts the positions from 0 on in another order, the layout that takes each back to
+    /// the number of its index.
+    pub fn inverse(&self) -> Option<Self> {
+        let mut order: Shape = (0..self.shape.len()).collect();
+        order.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis]));
+        let is_reordering = self.permute(order.iter().copied()).is_contiguous();
+        is_reordering.then(|| Self::contiguous(&self.shape).permute(order.iter().copied()))
+    }
+
     /// Applies `view`, whose positions count this layout's indices, and then this layout. It is
     /// `None` where the result is not affine, as for most reshapes of a transpose.
     pub fn compose(&self, view: &Layout) -> Option<Self> {

@@ -5,7 +5,7 @@ use super::key;
 use crate::graph::{Descriptor, History};
 use crate::{DType, Device, FusionLevel, Result, Tensor};
 use fusegrad_fusion::{Kind, Plan, Slot};
-use fusegrad_kernels::Op;
+use fusegrad_kernels::{Limits, Op, Overlap};
 
 /// What a sketch records. It is not generic, so that planning is compiled once.
 pub type Function<'f> = dyn Fn(&[Tensor]) -> Result<Tensor> + Sync + 'f;
@@ -48,7 +48,9 @@ impl Sketch {
         key::write::<true>(&job, graph, level, false, &mut Vec::new(), &mut scalars);
         let mut structure = job.to_fusion_graph(graph);
         structure.outputs = vec![job.order.len() - 1];
-        let plan = Plan::new(&structure, level, device.backend().limits());
+        // It is meant for a GPU, which takes no rounds.
+        let limits = Limits { overlap: Overlap::Independent, ..device.backend().limits() };
+        let plan = Plan::new(&structure, level, limits);
         let slot_of = |id| {
             let holds_it =
                 |slot: &Slot| matches!(*slot, Slot::Given { node, .. } if job.order[node].1 == id);

@@ -39,7 +39,11 @@ pub fn launch(regions: &Regions<'_>, id: usize) -> Launch {
         kernel.values.insert(number, value);
         if regions.escapes(number, &[id]) {
             builder.store(value, task.dtype);
-            outputs.push(operand(work, number, kernel.indices(task.count()).clone()));
+            let indices = kernel.indices(task.count());
+            outputs.push(match &task.target {
+                Some(to) => operand(work, to.task, to.layout.compose(indices).expect(AFFINE)),
+                None => operand(work, number, indices.clone()),
+            });
         }
     }
 
@@ -52,7 +56,7 @@ pub fn launch(regions: &Regions<'_>, id: usize) -> Launch {
         }
         (None, _) => Kernel::Map(program),
     };
-    Launch { kernel, inputs, outputs, scalars, labels: Vec::new() }
+    Launch { kernel, inputs, outputs, scalars, labels: Vec::new(), strand: None }
 }
 
 struct Generator<'a> {

@@ -2,7 +2,7 @@
 
 use super::operand;
 use crate::Kind;
-use crate::work::{Arg, Work};
+use crate::work::{Arg, Use, Work};
 use fusegrad_kernels::ir::{Builder, Instr, Program};
 use fusegrad_kernels::{DType, IndexedAxis, Kernel, Launch, Layout, Operand, collapse};
 
@@ -38,17 +38,15 @@ pub fn launches(work: &Work, number: usize) -> Vec<Launch> {
             vec![base, launch(Kernel::ScatterAdd(axis), inputs, output)]
         }
         Kind::Concat(_) | Kind::Unslice { .. } => {
-            let targets = task.args.iter().filter_map(|arg| match arg {
-                Arg::Target(layout) => Some(operand(work, number, layout.clone())),
-                _ => None,
-            });
-            let has_gaps =
-                inputs.iter().map(|part| part.layout.count()).sum::<usize>() < task.count();
-            let zeros = has_gaps.then(|| fill(&Arg::Const(task.dtype.ty(), 0), output));
+            let zeros = task.has_gaps().then(|| fill(&Arg::Const(task.dtype.ty(), 0), output));
             let is_sum = matches!(task.args.last(), Some(Arg::Const(..)));
             let program = if is_sum { plus_zero(task.dtype) } else { Builder::copy(task.dtype) };
-            let place = |(part, target)| map(program.clone(), vec![part], target);
-            zeros.into_iter().chain(inputs.into_iter().zip(targets).map(place)).collect()
+            let copied = task.parts().filter(|(part, _)| work.tasks[part.task].target.is_none());
+            let place = |(part, target): (&Use, &Layout)| {
+                let part = operand(work, part.task, part.layout.clone());
+                map(program.clone(), vec![part], operand(work, number, target.clone()))
+            };
+            zeros.into_iter().chain(copied.map(place)).collect()
         }
         Kind::Custom(kernel) => {
             let scalars = task.args.iter().filter_map(|arg| match *arg {
@@ -68,7 +66,14 @@ pub fn launches(work: &Work, number: usize) -> Vec<Launch> {
 }
 
 fn launch(kernel: Kernel, inputs: Vec<Operand>, output: Operand) -> Launch {
-    Launch { kernel, inputs, outputs: vec![output], scalars: Vec::new(), labels: Vec::new() }
+    Launch {
+        kernel,
+        inputs,
+        outputs: vec![output],
+        scalars: Vec::new(),
+        labels: Vec::new(),
+        strand: None,
+    }
 }
 
 /// Lays `operand` over the index tensor's shape, standing still along `axis`.

@@ -24,6 +24,8 @@ const SIBLINGS_TRIED: usize = 8;
 pub enum Boundary {
     #[strum(to_string = "the fusion level keeps it apart")]
     Level,
+    #[strum(to_string = "it belongs to a later round of the batch")]
+    Round,
     #[strum(to_string = "one of the two runs standalone")]
     Standalone,
     #[strum(to_string = "a product needs its factors in memory")]
@@ -219,6 +221,9 @@ impl<'w> Regions<'w> {
         // A region of several tasks has only such as fuse, so the one that names it speaks for all.
         if !pair.into_iter().all(fuses) {
             return Err(Boundary::Level);
+        }
+        if work.tasks[large].round != work.tasks[small].round {
+            return Err(Boundary::Round);
         }
         let space = self.region(large).space.join(&self.region(small).space);
         if matches!(space, Err(Boundary::Standalone)) {

@@ -4,6 +4,7 @@
 mod factors;
 mod order;
 mod parts;
+mod placement;
 
 use crate::work::{Arg, Task, Use, Work};
 use crate::{FusionLevel, Graph, Input, Kind, Node, View};
@@ -21,20 +22,30 @@ const DEAR_OP: usize = 24;
 /// is cheap, or if all the repeats together cost no more than this.
 const MOST_REPEATED_COST: usize = 1 << 20;
 
-pub fn simplify(graph: &Graph, level: FusionLevel, limits: Limits) -> Work {
-    let mut reads = vec![0; graph.nodes.len()];
-    for input in graph.nodes.iter().flat_map(|node| &node.inputs) {
-        if let Input::Node(node) = input {
-            reads[*node] += 1;
-        }
-    }
-    graph.outputs.iter().for_each(|&output| reads[output] += 1);
-
-    let ((tasks, costs, known, values, bands), is_pinned) =
+/// `round_starts` are the nodes with which a new round begins.
+pub fn simplify(graph: &Graph, round_starts: &[usize], level: FusionLevel, limits: Limits) -> Work {
+    let reads = graph.reads();
+    let ((round, tasks, costs, known, values, bands), is_pinned) =
         (Default::default(), order::pinned(graph));
-    let mut pass =
-        Simplifier { graph, level, limits, reads, is_pinned, tasks, costs, known, values, bands };
+    let mut pass = Simplifier {
+        graph,
+        level,
+        limits,
+        reads,
+        is_pinned,
+        round,
+        tasks,
+        costs,
+        known,
+        values,
+        bands,
+    };
     for (origin, node) in graph.nodes.iter().enumerate() {
+        if round_starts.get(pass.round) == Some(&origin) {
+            pass.round += 1;
+            // What rounds shared would go through memory.
+            pass.known.clear();
+        }
         let value = (!node.shape.contains(&0)).then(|| pass.node(node, origin));
         pass.values.push(value);
     }
@@ -43,7 +54,8 @@ pub fn simplify(graph: &Graph, level: FusionLevel, limits: Limits) -> Work {
         Some(pass.in_order(value, output).task)
     });
     let outputs = outputs.collect();
-    Work::new(pass.tasks, outputs)
+    let work = Work::new(pass.tasks, outputs);
+    if level == FusionLevel::Full { placement::place(work) } else { work }
 }
 
 struct Simplifier<'g> {
@@ -53,6 +65,8 @@ struct Simplifier<'g> {
     /// How often each node is read.
     reads: Vec<usize>,
     is_pinned: Vec<bool>,
+    /// That of the node in hand.
+    round: usize,
     tasks: Vec<Task>,
     /// What each task costs to compute from stored tensors; the maximum unless it is elementwise.
     costs: Vec<usize>,
@@ -66,11 +80,8 @@ struct Simplifier<'g> {
 impl Simplifier<'_> {
     fn node(&mut self, node: &Node, origin: usize) -> Use {
         let Node { kind, shape, dtype, .. } = node;
-        let tensors = node.inputs.iter().filter_map(|input| match input {
-            Input::Node(input) => self.values[*input].clone(),
-            _ => None,
-        });
-        let mut tensors: SmallVec<[Use; 3]> = tensors.collect();
+        let mut tensors: SmallVec<[Use; 3]> =
+            node.sources().filter_map(|source| self.values[source].clone()).collect();
         let args = match *kind {
             Kind::Stored { .. } | Kind::Position => smallvec![],
             Kind::Map(_) => {
@@ -118,7 +129,15 @@ impl Simplifier<'_> {
     }
 
     fn add(&mut self, kind: Kind, args: Args, shape: &Shape, dtype: DType, origin: usize) -> Use {
-        let task = Task { kind, args, shape: shape.clone(), dtype, origin };
+        let task = Task {
+            kind,
+            args,
+            shape: shape.clone(),
+            dtype,
+            origin,
+            round: self.round,
+            target: None,
+        };
         let mut index = self.tasks.len();
         if task.is_computed() {
             index =
@@ -198,6 +217,9 @@ impl Simplifier<'_> {
         let used = if self.overlaps(&used) { used } else { self.under_view(used) };
         if used.is_whole(&self.tasks) && self.tasks[used.task].kind != Kind::Position {
             return used;
+        }
+        if let Some(reordered) = self.reordered_parts(&used) {
+            return reordered;
         }
         let (shape, dtype) = (used.layout.shape.clone(), self.tasks[used.task].dtype);
         self.add(Kind::Map(Op::Cast), smallvec![Arg::Tensor(used)], &shape, dtype, origin)

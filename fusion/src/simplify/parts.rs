@@ -51,11 +51,20 @@ impl Simplifier<'_> {
             && inner.args.len() <= 2 * MOST_NESTED_PARTS
             && matches!(inner.args.last(), Some(Arg::Target(_)))
             && part.is_whole(&self.tasks);
-        let moved = |arg: &Arg| match arg {
-            Arg::Target(inner) => target.compose(inner).map(Arg::Target),
-            source => Some(source.clone()),
-        };
-        applies.then(|| inner.args.iter().map(moved).collect())?
+        applies.then(|| moved(&inner.args, target))?
+    }
+
+    /// If `used` is all of a task of a few parts in another order, those parts put together in that order.
+    pub(super) fn reordered_parts(&mut self, used: &Use) -> Option<Use> {
+        let task = &self.tasks[used.task];
+        let applies = self.level == FusionLevel::Full
+            && (1..=MOST_NESTED_PARTS).contains(&task.parts().count())
+            && used.layout.count() == task.count()
+            && used.layout.strides.last() == Some(&1);
+        let places = used.layout.inverse().filter(|_| applies)?;
+        let (shape, args) = (used.layout.shape.clone(), moved(&task.args, &places)?);
+        let task = Task { args, shape, round: self.round, ..task.clone() };
+        Some(Use { layout: Layout::contiguous(&task.shape), task: self.push(task) })
     }
 
     /// The sum of two tensors whose bands do not meet, such as the gradients of a split's pieces.
@@ -94,7 +103,24 @@ impl Simplifier<'_> {
 
         // As in the sum, −0 becomes 0.
         args.push(Arg::Const(node.dtype.ty(), 0));
-        let task = Task { kind, args, shape: node.shape.clone(), dtype: node.dtype, origin };
+        let task = Task {
+            kind,
+            args,
+            shape: node.shape.clone(),
+            dtype: node.dtype,
+            origin,
+            round: self.round,
+            target: None,
+        };
         Some(Use { task: self.push(task), layout: Layout::contiguous(&node.shape) })
     }
+}
+
+/// The arguments of a task of parts, whose elements go on to `places`.
+fn moved(args: &[Arg], places: &Layout) -> Option<Args> {
+    let moved = |arg: &Arg| match arg {
+        Arg::Target(target) => places.compose(target).map(Arg::Target),
+        source => Some(source.clone()),
+    };
+    args.iter().map(moved).collect()
 }

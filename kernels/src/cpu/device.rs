@@ -2,13 +2,13 @@
 
 use super::CpuPath;
 use super::compiler::Compiler;
-use super::launch::{Address, Context, Prepared};
+
 use super::memory::{Block, Pool};
+use super::sequence::Sequence;
 use super::threads::Threads;
 use crate::gpu::Capabilities;
 use crate::registry::Tuning;
-use crate::{Backend, Buffer, Counters, DType, Demands, Error, Executable, Launch, Limits};
-use smallvec::SmallVec;
+use crate::{Backend, Buffer, Counters, DType, Error, Executable, Launch, Limits, Overlap};
 use std::sync::Arc;
 
 /// The host's processor, with its own threads, memory pool and compiled code.
@@ -45,7 +45,12 @@ impl Backend for Cpu {
     fn limits(&self) -> Limits {
         // Past these, register spills and streams of memory cost more than another kernel. A launch
         // costs too little for a prologue to gain.
-        Limits { ops: 512, buffers: 48, prologue_inputs: 0 }
+        Limits {
+            ops: 512,
+            buffers: 48,
+            prologue_inputs: 0,
+            overlap: Overlap::Strands(self.threads.count()),
+        }
     }
 
     fn capabilities(&self) -> Option<Capabilities> {
@@ -84,12 +89,7 @@ impl Backend for Cpu {
         if launches.iter().flat_map(Launch::prologues).next().is_some() {
             return Err(Error::InvalidLaunch("a CPU runs no prologues".into()));
         }
-        let demands = Demands::of(launches)?;
-        let prepare = |launch: &Launch| {
-            (Prepared::new(launch, &self.compiler, self.threads.count()), launch.scalars.clone())
-        };
-        let launches = launches.iter().map(prepare).collect();
-        Ok(Box::new(Sequence { launches, demands, threads: self.threads.clone() }))
+        Ok(Box::new(Sequence::new(launches, &self.compiler, &self.threads)?))
     }
 
     fn source(&self, launch: &Launch, _: &Tuning) -> Result<String, Error> {
@@ -115,29 +115,5 @@ impl Backend for Cpu {
 
     fn reset_peak(&self) {
         self.pool.reset_peak();
-    }
-}
-
-struct Sequence {
-    /// Each with the numbers of its scalars.
-    launches: Vec<(Prepared, Vec<usize>)>,
-    demands: Demands,
-    threads: Arc<Threads>,
-}
-
-impl Executable for Sequence {
-    fn run(&self, slots: &mut [Buffer], scalars: &[u64]) -> Result<(), Error> {
-        self.demands.check(slots, scalars, Block::len)?;
-        let mut addresses = SmallVec::<[Address; 64]>::new();
-        for buffer in slots.iter() {
-            addresses.push(Address(buffer.storage::<Block>()?.as_ptr()));
-        }
-        for (number, (launch, numbers)) in self.launches.iter().enumerate() {
-            let scalars: SmallVec<[u64; 32]> = numbers.iter().map(|&n| scalars[n]).collect();
-            let context = Context { slots: &addresses, scalars: &scalars, threads: &self.threads };
-            // SAFETY: the demands were checked, and pooled blocks have the overread behind them.
-            unsafe { launch.run(context, number)? };
-        }
-        Ok(())
     }
 }

@@ -7,6 +7,7 @@ pub mod matmul;
 pub mod memory;
 mod path;
 pub mod routine;
+mod sequence;
 pub mod threads;
 
 pub use device::Cpu;

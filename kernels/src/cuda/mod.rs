@@ -10,7 +10,9 @@ mod transfer;
 
 use crate::gpu::{Capabilities, Sequence, Shader, lock, pool};
 use crate::registry::Tuning;
-use crate::{Backend, Buffer, Counters, DType, Demands, Error, Executable, Launch, Limits, ptx};
+use crate::{
+    Backend, Buffer, Counters, DType, Demands, Error, Executable, Launch, Limits, Overlap, ptx,
+};
 use context::Context;
 use module::Functions;
 use replay::Replay;
@@ -60,7 +62,7 @@ impl Backend for Cuda {
     }
 
     fn limits(&self) -> Limits {
-        Limits { ops: 384, buffers: 32, prologue_inputs: 3 }
+        Limits { ops: 384, buffers: 32, prologue_inputs: 3, overlap: Overlap::Independent }
     }
 
     fn capabilities(&self) -> Option<Capabilities> {

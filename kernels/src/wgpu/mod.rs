@@ -13,7 +13,9 @@ pub use adapter::WgpuOptions;
 use crate::gpu::{Capabilities, Sequence};
 use crate::registry::{Interface, Resolved, Tuning};
 use crate::wgsl::{self, Dialect};
-use crate::{Backend, Buffer, Counters, DType, Demands, Error, Executable, Launch, Limits};
+use crate::{
+    Backend, Buffer, Counters, DType, Demands, Error, Executable, Launch, Limits, Overlap,
+};
 use context::Context;
 use memory::{Pool, Storage};
 use pipeline::Pipelines;
@@ -98,6 +100,7 @@ impl Wgpu {
             outputs: vec![output],
             scalars: vec![0, 1],
             labels: vec![],
+            strand: None,
         };
         let scalars =
             [1.0 + 0.5f32.powi(20), -1.0 - 0.5f32.powi(19)].map(|scalar| scalar.to_bits().into());
@@ -131,7 +134,12 @@ impl Backend for Wgpu {
         let all = limits.max_buffers_and_acceleration_structures_per_shader_stage;
         let bindings = limits.max_storage_buffers_per_shader_stage.min(all - 1) as usize;
         let buffers = (bindings - 1).min(30);
-        Limits { ops: 384, buffers, prologue_inputs: ((buffers - 1) / 2).min(3) }
+        Limits {
+            ops: 384,
+            buffers,
+            prologue_inputs: ((buffers - 1) / 2).min(3),
+            overlap: Overlap::Independent,
+        }
     }
 
     fn capabilities(&self) -> Option<Capabilities> {

@@ -82,9 +82,10 @@ fn a_step_without_room_leaves_the_parameters_as_they_were() {
         let mut optimizer = AdamW::new(&model.params, 0.1);
         model.step(&mut optimizer)?;
         let (before, fitting) = (model.weights(), (model.inputs.clone(), model.labels.clone()));
-        cap_memory(32 << 20);
+        // Even in rounds, its activations take twice the room.
         (model.inputs, model.labels) =
-            (noise(&[1 << 14, 6], 0, device), Tensor::zeros([1 << 14], U32, device));
+            (noise(&[1 << 18, 6], 0, device), Tensor::zeros([1 << 18], U32, device));
+        cap_memory(32 << 20);
         assert_error(model.step(&mut optimizer), OutOfMemory, &["out of memory"]);
         assert_eq!(model.weights(), before);
         (model.inputs, model.labels) = fitting;
