@@ -100,3 +100,16 @@ fn the_generator_is_threefry() -> Result<()> {
     assert_eq!(Tensor::rand([3], F32, &device).to_vec::<f32>()?, expected);
     Ok(())
 }
+
+/// Its kernel depends on nothing but its arguments, which a driver may try to take advantage of.
+#[test]
+fn a_single_draw_is_the_first_of_many() {
+    in_each_type(WIDE_FLOATS, |device, dtype| {
+        let [one, many] = [&[][..], &[5]].map(|shape| {
+            device.set_seed(7);
+            read(&Tensor::randn(shape, dtype, device))
+        });
+        assert_same_bits(&one, &many[..1], "the draw");
+        Ok(())
+    });
+}

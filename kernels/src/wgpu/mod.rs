@@ -63,6 +63,7 @@ impl Wgpu {
             // The guards of f64 look at its bits.
             has_f64: features.contains(wgpu::Features::SHADER_F64 | wgpu::Features::SHADER_INT64),
             fuses: true,
+            traces_uniforms: info.device_type == wgpu::DeviceType::Cpu,
         };
         let mut device = Self::on(info, capabilities, dialect, Arc::new(context), Arc::default());
         device.dialect.fuses = device.probe_fused_multiply_add()?;

@@ -20,6 +20,9 @@ pub struct Dialect {
     pub has_f64: bool,
     /// Its `fma` rounds once, which WGSL does not promise.
     pub fuses: bool,
+    /// It looks for branches that depend on uniforms alone, as lavapipe does, in a time that can be
+    /// exponential in their depth.
+    pub traces_uniforms: bool,
 }
 
 /// The shader's source, with the entry point `main`. With `words`, those are its parameters, and it

@@ -62,6 +62,9 @@ impl Printer<'_> {
             // Hidden, since a constant expression must not be infinite or NaN.
             Some(words) if ty.is_float() => format!("({}u ^ zero)", words[number as usize]),
             Some(words) => format!("{}u", words[number as usize]),
+            None if self.dialect.traces_uniforms => {
+                format!("(words[{}][{}] ^ zero)", number / 4, number % 4)
+            }
             None => format!("words[{}][{}]", number / 4, number % 4),
         };
         match ty {
