@@ -45,11 +45,6 @@ pub fn smallest_kept(dtype: DType) -> f64 {
     }
 }
 
-/// The largest result that the device under test may give as 0.
-pub fn flushed(dtype: DType) -> f64 {
-    if is_wgpu() && dtype.is_float() { 2f64.powi(-119) } else { 0.0 }
-}
-
 /// The gap between the values of `dtype` around `x`.
 pub fn ulp(x: f64, dtype: DType) -> f64 {
     let (epsilon, smallest) = resolution(dtype);

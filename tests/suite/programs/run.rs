@@ -2,6 +2,7 @@
 
 use super::model::{Model, Value};
 use super::program::{Action, Name, Statement};
+use crate::activations::lost_to_flushing;
 use crate::harness::*;
 use crate::reference::optimizers::{Rule, Settings};
 use anyhow::{Context, ensure};
@@ -113,7 +114,7 @@ fn compare(tensor: &Tensor, Value { array, leaves }: &Value) -> anyhow::Result<u
         let is_tracked = tensor.is_tracked();
         ensure!(is_tracked != leaves.is_empty(), "`is_tracked` is {is_tracked}");
     }
-    let (values, flushed) = (read(tensor), tolerance::flushed(array.dtype));
+    let (values, flushed) = (read(tensor), lost_to_flushing(array.dtype));
     for (index, (got, wanted)) in values.iter().zip(array.values()).enumerate() {
         let allowed = array.error(index) + flushed;
         let is_close = (got - wanted).abs() <= allowed;

@@ -4,36 +4,10 @@
 //! have another size, other habits with their handles, or one step with other details. So the caches
 //! meet graphs that are the same, and graphs that are nearly so.
 
-/// `call!(x, y; axis => expression)` is an op of the operands `x` and `y`, with the argument `axis`.
-/// Where the reference lacks a method, `like` gives it an expression of its own.
-macro_rules! call {
-    ($($x:ident),* $(; $($argument:ident),*)? => $body:expr) => {
-        call!($($x),* $(; $($argument),*)? => $body, like $body)
-    };
-    ($($x:ident),* $(; $($argument:ident),*)? => $body:expr, like $model:expr) => {{
-        let values = ($($(Clone::clone(&$argument),)*)?);
-        let copies = Clone::clone(&values);
-        #[allow(unused_variables, reason = "`like` may need other arguments")]
-        let op = Op {
-            text: stringify!($body),
-            variables: &[$(stringify!($x)),*],
-            arguments: arguments!($($($argument),*)?),
-            on_tensors: std::rc::Rc::new(move |operands, _| {
-                let ($($($argument,)*)?) = Clone::clone(&values);
-                expression!(Tensor; $($x),* => $body)(operands)
-            }),
-            on_arrays: std::rc::Rc::new(move |operands| {
-                let ($($($argument,)*)?) = Clone::clone(&copies);
-                expression!(Array; $($x),* => $model)(operands)
-            }),
-            bound: None,
-            is_in_no_grad: false,
-        };
-        Call { op, operands: vec![$($x.name),*] }
-    }};
-}
-
+#[macro_use]
+mod call;
 mod elementwise;
+mod handles;
 mod movement;
 mod operands;
 mod products;
@@ -44,6 +18,7 @@ use super::model::Model;
 use super::program::{Action, Name, Op, Statement};
 use crate::harness::*;
 use crate::reference::Array;
+use call::Call;
 use std::ops::Range;
 
 pub struct Scale {
@@ -63,11 +38,6 @@ struct Var {
     name: Name,
     shape: Vec<usize>,
     dtype: DType,
-}
-
-struct Call {
-    op: Op,
-    operands: Vec<Name>,
 }
 
 /// What a round ends with, before its results are read.
@@ -263,49 +233,6 @@ impl Generator<'_> {
         };
         call.op.is_in_no_grad = self.form.one_in(40);
         self.record(call).filter(|result| self.fits(&result.shape))
-    }
-
-    /// Takes a tensor from the pool. Its handle may live on.
-    fn retire(&mut self, nth: usize) {
-        let x = self.pool.remove(nth);
-        self.held.extend(self.habits.one_in(5).then_some(x));
-    }
-
-    /// Drops what nothing refers to any more, as the end of a statement in Rust would.
-    fn drop_temporaries(&mut self) {
-        let tensors = self.pool.iter().chain(&self.held).map(|x| x.name);
-        let mut unused = self.model.live.clone();
-        let lasting = self.lasting.iter().map(|lasting| lasting.name);
-        let optimizer = self.optimizer.iter().map(|optimizer| optimizer.0);
-        for name in tensors.chain(lasting).chain(optimizer).chain(self.kept.iter().copied()) {
-            unused.remove(&name);
-        }
-        for name in unused {
-            self.emit(Action::Drop, vec![name]);
-        }
-    }
-
-    fn check(&mut self, mut names: Vec<Name>) {
-        self.habits.shuffle(&mut names);
-        if !names.is_empty() {
-            self.emit(Action::Check, names);
-        }
-    }
-
-    /// Reads the tensors in any order and in groups, and drops each group after it.
-    fn check_and_drop(&mut self, mut tensors: Vec<Var>) {
-        self.habits.shuffle(&mut tensors);
-        let rest = self.held.len();
-        self.held.extend(tensors);
-        while self.held.len() > rest {
-            self.drop_temporaries();
-            let first = match self.habits.one_in(3) {
-                true => rest + self.habits.below(self.held.len() - rest),
-                false => rest,
-            };
-            let names = self.held.drain(first..).map(|x| x.name).collect();
-            self.check(names);
-        }
     }
 
     fn end_round(&mut self, ending: Ending) {
