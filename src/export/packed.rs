@@ -121,6 +121,7 @@ fn codes_of(constants: &Constants, output: usize) -> Result<Option<(Coded, [i32;
     Ok(all(&loaded.eq(constants.whole(output)))?.then_some((coded, range)))
 }
 
+#[inline] // The JSON reader is large, and so only programs that load such a file compile it.
 fn entries(metadata: &Metadata) -> Result<Entries> {
     let Some(text) = metadata.get(KEY) else {
         bail!(Io, "it is not a packed export, as its metadata has no {KEY:?}; use `io::load`");

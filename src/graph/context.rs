@@ -49,7 +49,14 @@ impl Site {
     /// Runs `f` with its nodes and errors put down to this site.
     #[inline]
     pub fn enter<T>(self, f: impl FnOnce() -> crate::Result<T>) -> crate::Result<T> {
-        scoped(&SITE, Some(self), f).map_err(|error| error.at(self))
+        let visit = self.visit();
+        f().map_err(|error| visit.blame(error))
+    }
+
+    /// Puts nodes down to this site until the result is dropped. Every op has a copy of whatever is
+    /// generic around its body, and this is not.
+    pub fn visit(self) -> Visit {
+        Visit { site: self, outer: SITE.replace(Some(self)) }
     }
 
     /// Runs the user's code, whose ops answer for themselves.
@@ -59,6 +66,25 @@ impl Site {
 
     pub fn line(self) -> String {
         format!("{}:{}", self.location.file(), self.location.line())
+    }
+}
+
+pub struct Visit {
+    site: Site,
+    outer: Option<Site>,
+}
+
+impl Visit {
+    #[cold]
+    pub fn blame(&self, error: crate::Error) -> crate::Error {
+        error.at(self.site)
+    }
+}
+
+impl Drop for Visit {
+    #[inline]
+    fn drop(&mut self) {
+        SITE.set(self.outer);
     }
 }
 

@@ -11,7 +11,9 @@ mod words;
 
 use backlog::Backlog;
 pub use bounds::Bound;
-pub use context::{Site, differentiating, in_backward, is_tracking, no_grad, scoped, with_grad};
+pub use context::{
+    Site, Visit, differentiating, in_backward, is_tracking, no_grad, scoped, with_grad,
+};
 pub use node::{Backward, Descriptor, Edge, Edges, History, Node, NodeId, Rule, Tag, nodes};
 pub use words::Words;
 
@@ -146,6 +148,11 @@ impl Graph {
             }
             next += 1;
         }
+        self.number(order, stored);
+    }
+
+    /// Sorts what a walk found, but for its first `stored` nodes, and marks each with its position.
+    fn number(&mut self, order: &mut [(u64, NodeId)], stored: usize) {
         order[stored..].sort_unstable_by_key(|entry| entry.0);
         for (position, &(_, id)) in order.iter().enumerate() {
             self[id].mark.1 = position as u32;

@@ -2,7 +2,7 @@
 
 use super::{Handle, Tensor, shape};
 use crate::error::bail;
-use crate::graph::{Descriptor, Edge, Edges, History, Site, is_tracking};
+use crate::graph::{Descriptor, Edge, Edges, History, Site, Visit, is_tracking};
 use crate::{DType, Device, Result, trace};
 use fusegrad_fusion::{Kind, View};
 use fusegrad_kernels::Shape;
@@ -12,7 +12,13 @@ use std::sync::Arc;
 #[track_caller]
 #[inline]
 pub fn op(name: &'static str, body: impl FnOnce() -> Result<Tensor>) -> Tensor {
-    Tensor(Site::of(name).enter(|| body()?.0))
+    let visit = Site::of(name).visit();
+    finish(visit, body())
+}
+
+#[inline(never)]
+fn finish(visit: Visit, result: Result<Tensor>) -> Tensor {
+    Tensor(Tensor::carrying(result).0.map_err(|error| visit.blame(error)))
 }
 
 impl Handle {

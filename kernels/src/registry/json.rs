@@ -1,4 +1,6 @@
 //! Reading and writing JSON, with errors that name the field.
+//!
+//! Serde's code is large. `#[inline]` leaves it to the programs that call these to compile it.
 
 use super::{Registry, RegistryError, check};
 use serde::Deserialize;
@@ -7,6 +9,7 @@ use serde_path_to_error::Segment;
 
 impl Registry {
     /// Reads a registry, and [validates](Self::validate) it.
+    #[inline]
     pub fn from_json(text: &str) -> Result<Self, RegistryError> {
         /// Another version may have other keys, and its number is the error to report.
         #[derive(Deserialize)]
@@ -20,6 +23,7 @@ impl Registry {
     }
 
     /// The text that [`from_json`](Self::from_json) reads.
+    #[inline]
     pub fn to_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("all keys are strings")
     }
