@@ -15,6 +15,7 @@
 
 mod atomic;
 mod encoding;
+mod float8;
 mod idx;
 #[cfg(feature = "ndarray")]
 mod ndarray;

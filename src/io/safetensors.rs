@@ -1,7 +1,7 @@
 //! The safetensors format.
 
-use super::encoding::{self, Encoding};
-use super::{Metadata, Tensors, failure, insert};
+use super::encoding::Encoding;
+use super::{Metadata, Tensors, failure, float8, insert};
 use crate::error::bail;
 use crate::{DType, Device, Error, Result};
 use safetensors::tensor::TensorView;
@@ -81,11 +81,11 @@ fn encoding_of(stored: Dtype) -> Result<Encoding> {
         Dtype::I16 => Encoding::I16,
         Dtype::U16 => Encoding::U16,
         Dtype::U64 => Encoding::U64,
-        Dtype::F8_E5M2 => Encoding::Float8(encoding::e5m2),
-        Dtype::F8_E4M3 => Encoding::Float8(encoding::e4m3),
-        Dtype::F8_E8M0 => Encoding::Float8(encoding::e8m0),
-        Dtype::F8_E4M3FNUZ => Encoding::Float8(encoding::e4m3_fnuz),
-        Dtype::F8_E5M2FNUZ => Encoding::Float8(encoding::e5m2_fnuz),
+        Dtype::F8_E5M2 => Encoding::Float8(float8::e5m2),
+        Dtype::F8_E4M3 => Encoding::Float8(float8::e4m3),
+        Dtype::F8_E8M0 => Encoding::Float8(float8::e8m0),
+        Dtype::F8_E4M3FNUZ => Encoding::Float8(float8::e4m3_fnuz),
+        Dtype::F8_E5M2FNUZ => Encoding::Float8(float8::e5m2_fnuz),
         _ => match DType::ALL.into_iter().find(|&dtype| file_type(dtype) == stored) {
             Some(dtype) => Encoding::Native(dtype),
             None => bail!(DType, "the type {stored} is not supported"),
