@@ -1,13 +1,8 @@
-//! Which variant of an operation suits a launch: the thresholds give a name, and the registry gives
-//! that variant's parameters.
+//! How a product is cut into tiles, and its inner axis into parts.
 
-use super::Capabilities;
-use crate::registry::{Family, Resolved, Thresholds, Tuning, family, names};
-use crate::{DType, Error, Kernel, Launch};
-use std::cell::OnceCell;
-
-/// About as many lanes as keep a large GPU busy.
-pub const BUSY_LANES: usize = 1 << 17;
+use super::{Chooser, parameter};
+use crate::DType;
+use crate::registry::names;
 
 /// A large GPU has about this many multiprocessors.
 const BUSY_GROUPS: usize = 128;
@@ -22,41 +17,6 @@ const DEEP: usize = 4096;
 /// of this side.
 pub const SUBGROUPS: usize = 8;
 pub const SQUARE: usize = 32;
-
-/// Makes the choices for one launch.
-///
-/// Every variant is right for every launch of its operation, so one that the device cannot run gives
-/// way to the next.
-pub struct Chooser<'a> {
-    pub capabilities: Capabilities,
-    tuning: &'a Tuning,
-    operation: &'a str,
-    chosen: OnceCell<Resolved>,
-}
-
-/// The rows of a reduction.
-#[derive(Clone, Copy)]
-pub struct Rows {
-    pub count: usize,
-    pub length: usize,
-    /// Whether a row's elements lie side by side in memory.
-    pub along_row: bool,
-    /// Whether a lane may take four at once.
-    pub is_vectorizable: bool,
-}
-
-/// How the lanes share a reduction.
-#[derive(Clone, Copy)]
-pub struct Teams {
-    /// A power of two.
-    pub workgroup: usize,
-    /// The elements that a lane reads at once.
-    pub width: usize,
-    /// The lanes that work on one row together; a power of two.
-    pub size: usize,
-    /// How many teams share a row. Above 1, each pass is a dispatch of its own.
-    pub splits: usize,
-}
 
 /// What decides how a product is cut up.
 #[derive(Clone, Copy)]
@@ -90,133 +50,7 @@ pub enum Tiling {
     Thirds { squares: [usize; 2] },
 }
 
-impl<'a> Chooser<'a> {
-    /// Fails if the device can run no variant of the launch's operation.
-    pub fn new(
-        launch: &'a Launch,
-        capabilities: Capabilities,
-        tuning: &'a Tuning,
-    ) -> Result<Self, Error> {
-        let operation = Self::operation(launch, tuning).ok_or_else(Error::needs_wgpu)?;
-        let chooser = Self { capabilities, tuning, operation, chosen: OnceCell::new() };
-        // The parts of a split product are added up by a reduction.
-        let helper = (family(operation) == Some(Family::Matmul)).then_some(names::REDUCE);
-        for operation in [operation].into_iter().chain(helper) {
-            if chooser.first_that_runs(operation, &[]).is_none() {
-                return Err(Error::Unsupported(format!(
-                    "every variant of {operation} needs features or shared memory that this device lacks"
-                )));
-            }
-        }
-        Ok(chooser)
-    }
-
-    /// The built-in operation that a launch belongs to; none if it is a custom kernel.
-    pub fn operation(launch: &'a Launch, tuning: &Tuning) -> Option<&'a str> {
-        let unless_taken =
-            |name| if tuning.custom_variants(name).is_some() { names::GATHER } else { name };
-        let generic = match launch.kernel {
-            Kernel::Map(_) => names::ELEMENTWISE,
-            Kernel::Reduce { .. } => names::REDUCE,
-            Kernel::Matmul { .. } => return Some(names::MATMUL),
-            Kernel::CheckIndex { .. } => return Some(names::CHECK_INDEX),
-            Kernel::Scan => return Some(unless_taken(names::RUNNING_SUM)),
-            Kernel::Sort => return Some(unless_taken(names::MERGE_SORT)),
-            Kernel::Gather(_) => return Some(names::GATHER),
-            Kernel::ScatterAdd(_) => return Some(names::SCATTER_ADD),
-            Kernel::Custom(_) => return None,
-        };
-        let own = launch.labels.iter().find(|label| {
-            family(label) == family(generic) && tuning.custom_variants(label).is_none()
-        });
-        Some(own.map_or(generic, String::as_str))
-    }
-
-    /// The variant that the launch got.
-    pub fn finish(self) -> Resolved {
-        self.chosen.into_inner().expect("every algorithm makes a choice")
-    }
-
-    fn first_that_runs(&self, operation: &str, preferred: &[&str]) -> Option<Resolved> {
-        let registry = self.tuning.registry();
-        let others = registry.operations.get(operation)?.variants.keys().map(String::as_str);
-        let candidates = preferred.iter().copied().chain(others);
-        candidates
-            .filter_map(|variant| registry.resolve(operation, variant).ok())
-            .find(|variant| variant.unmet_need(self.capabilities).is_none())
-    }
-
-    fn resolve(&self, operation: &str, preferred: &[&str]) -> Resolved {
-        self.first_that_runs(operation, preferred).expect("checked when the chooser was made")
-    }
-
-    fn choose(&self, preferred: &[&str]) -> &Resolved {
-        self.chosen.get_or_init(|| self.resolve(self.operation, preferred))
-    }
-
-    fn lanes(&self, variant: &Resolved) -> usize {
-        variant.workgroup[0].min(self.capabilities.workgroup) as usize
-    }
-
-    /// The lanes in a workgroup of a gather, scatter, sort or running sum.
-    pub fn workgroup(&self) -> usize {
-        self.lanes(self.choose(&[]))
-    }
-
-    /// The elements of a lane, and the lanes in a workgroup, for an elementwise kernel.
-    pub fn elementwise(&self, count: usize, is_vectorizable: bool) -> (usize, usize) {
-        /// Below this, a launch is bound by its latency, which four elements to a lane would lengthen.
-        const VECTORS_FROM: usize = 1 << 15;
-
-        let is_vector = is_vectorizable && count >= VECTORS_FROM;
-        let variant = self.choose(&[if is_vector { names::VEC4 } else { names::SCALAR }]);
-        (width(variant, is_vectorizable), self.lanes(variant))
-    }
-
-    pub fn teams(&self, rows: Rows) -> Teams {
-        let operation = match self.chosen.get() {
-            Some(thin) if thin.parameter(names::TEAMS).is_some() => return self.spread(rows, thin),
-            Some(_) => names::REDUCE,
-            None => self.operation,
-        };
-        let Thresholds { rms_norm, softmax, .. } = self.tuning.thresholds();
-        let limits = if operation == names::RMS_NORM { rms_norm } else { softmax };
-        let single = if rows.length <= limits.small_up_to { names::SMALL } else { names::LARGE };
-        let mut variant = self.resolve(operation, &[single]);
-        if self.spread(rows, &variant).splits > 1 {
-            variant = self.resolve(operation, &[names::MULTI_PASS, single]);
-        }
-        let teams = self.spread(rows, &variant);
-        self.chosen.get_or_init(|| variant);
-        teams
-    }
-
-    fn spread(&self, rows: Rows, variant: &Resolved) -> Teams {
-        /// A lane's longest run of additions, which bounds a sum's error.
-        const LONGEST_RUN: usize = 1024;
-        /// A run that is worth further dispatches to shorten, where lanes are idle.
-        const SLOW_RUN: usize = 64;
-        /// Each team folds all partial results of its row again, so there are few for each lane.
-        const SPLITS_PER_LANE: usize = 16;
-
-        let (workgroup, count) = (1 << self.lanes(variant).ilog2(), rows.count);
-        let width = width(variant, rows.is_vectorizable);
-        let (units, teams) = (rows.length / width, parameter(variant, names::TEAMS));
-        // Neighbouring lanes read neighbouring elements: of one row, or of at least 8 rows.
-        let (least, teams) = match rows.along_row {
-            true => (parameter(variant, names::TEAM_SIZE), teams),
-            false => (1, teams.max(8)),
-        };
-        let most = workgroup / count.next_power_of_two().min(teams);
-        let size = (BUSY_LANES / count).max(least).min(units).next_power_of_two().min(most);
-        let run = units.div_ceil(size);
-        let for_speed = match run > SLOW_RUN {
-            true => (BUSY_LANES / (count * size)).min(run / 8).min(SPLITS_PER_LANE * size),
-            false => 1,
-        };
-        Teams { workgroup, width, size, splits: for_speed.max(run.div_ceil(LONGEST_RUN)) }
-    }
-
+impl Chooser<'_> {
     /// The tiling, and into how many parts the inner axis is cut, whose products are added up
     /// afterwards. `None` for a product so thin that each element is a reduction of its own.
     pub fn tiling(&self, product: Product) -> Option<(Tiling, usize)> {
@@ -344,12 +178,4 @@ impl Product {
     fn sum_bytes(self) -> usize {
         self.dtype.ty().dtype().size()
     }
-}
-
-fn parameter(variant: &Resolved, key: &str) -> usize {
-    variant.parameter(key).expect("overrides keep their generator's parameters")
-}
-
-fn width(variant: &Resolved, is_vectorizable: bool) -> usize {
-    if is_vectorizable { parameter(variant, names::WIDTH) } else { 1 }
 }
