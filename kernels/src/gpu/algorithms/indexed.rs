@@ -1,5 +1,6 @@
 //! Kernels whose addresses depend on data: index checks, gathers and scatters.
 
+use super::for_each_lane;
 use super::reduce::reduce;
 use super::sort::{Runs, SHORT_RUN};
 use crate::gpu::choose::{BUSY_LANES, Chooser};
@@ -74,16 +75,11 @@ fn moved<'s>(
 
 pub fn gather(launch: &Launch, axis: IndexedAxis, chooser: &Chooser<'_>) -> Dispatch {
     let (source, indices, output) = (&launch.inputs[0], &launch.inputs[1], &launch.outputs[0]);
-    let (count, workgroup) = (output.layout.count(), chooser.workgroup());
-    let shader = ShaderBuilder::default();
-    let s = &shader;
-    let nth = s.group() * s.constant(workgroup) + s.lane();
-    s.when(nth.lt(s.parameter(count)), || {
+    for_each_lane(output.layout.count(), chooser.workgroup(), |s, nth| {
         let (at, from) = (s.unravel(nth, launch.shape()), s.memory(source));
         let address = moved(s, source, &at, s.read(indices, &at, 1)[0], axis);
         s.write(output, &at, &s.load(from, address, 1));
-    });
-    shader.finish(workgroup as u32, count.div_ceil(workgroup))
+    })
 }
 
 /// Atomic additions would make the order, and so the bits, depend on timing. Instead, a lane adds up a
@@ -105,11 +101,7 @@ pub fn scatter_add(
     for start in (0..length).step_by(SHORT_RUN) {
         let (mut lanes, count) = (launch.shape().to_vec(), SHORT_RUN.min(length - start));
         lanes[axis.axis] = if is_scanned { 1 } else { count };
-        let shader = ShaderBuilder::default();
-        let s = &shader;
-        let (nth, lane_count) =
-            (s.group() * s.constant(workgroup) + s.lane(), lanes.iter().product());
-        s.when(nth.lt(s.parameter(lane_count)), || {
+        let dispatch = for_each_lane(lanes.iter().product(), workgroup, |s, nth| {
             let line = s.unravel(nth, &lanes);
             let read = |operand: &Operand, position| {
                 let mut at = line.clone();
@@ -160,7 +152,7 @@ pub fn scatter_add(
                 flush();
             });
         });
-        sequence.dispatches.push(shader.finish(workgroup as u32, lane_count.div_ceil(workgroup)));
+        sequence.dispatches.push(dispatch);
     }
 }
 

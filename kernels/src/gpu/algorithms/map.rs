@@ -21,7 +21,7 @@ pub fn map(launch: &Launch, program: &Program, chooser: &Chooser<'_>) -> Dispatc
 
     let shader = ShaderBuilder::default();
     let s = &shader;
-    let first = (s.group() * s.constant(workgroup) + s.lane()) * s.constant(width);
+    let first = s.global_lane(workgroup) * s.constant(width);
     let end = s.parameter(count);
     s.when(first.lt(end), || {
         let index = s.unravel(first, shape);

@@ -7,8 +7,10 @@ mod reduce;
 mod scan;
 mod sort;
 
-use super::Sequence;
 use super::choose::Chooser;
+use super::shader::ShaderBuilder;
+use super::{Dispatch, Sequence};
+use crate::ir::Val;
 use crate::{Error, Kernel, Launch};
 
 /// Indices are 32 bits, with room to count past the end.
@@ -51,4 +53,16 @@ pub fn lower(
         Kernel::Custom(_) => unreachable!("it has no chooser"),
     }
     Ok(())
+}
+
+/// A dispatch in which each of `count` lanes runs `body` with its number.
+fn for_each_lane(
+    count: usize,
+    workgroup: usize,
+    body: impl for<'s> FnOnce(&'s ShaderBuilder, Val<'s>),
+) -> Dispatch {
+    let shader = ShaderBuilder::default();
+    let nth = shader.global_lane(workgroup);
+    shader.when(nth.lt(shader.parameter(count)), || body(&shader, nth));
+    shader.finish(workgroup as u32, count.div_ceil(workgroup))
 }

@@ -1,9 +1,9 @@
 //! Running sums along the middle one of three axes. A lane takes a chunk of a line, and starts from
 //! the running sum of the chunks' totals.
 
+use super::for_each_lane;
 use crate::Operand;
 use crate::gpu::Sequence;
-use crate::gpu::shader::ShaderBuilder;
 
 /// Where few lines lie side by side, neighbouring lanes read a whole chunk apart, so it is short.
 fn chunk(input: &Operand) -> usize {
@@ -34,10 +34,7 @@ fn sweep(
     workgroup: usize,
     sequence: &mut Sequence,
 ) {
-    let (shader, count) = (ShaderBuilder::default(), chunks.iter().product());
-    let s = &shader;
-    let nth = s.group() * s.constant(workgroup) + s.lane();
-    s.when(nth.lt(s.parameter(count)), || {
+    let dispatch = for_each_lane(chunks.iter().product(), workgroup, |s, nth| {
         let (index, end) = (s.unravel(nth, chunks), s.parameter(input.layout.shape[1]));
         let at = |position| [index[0], position, index[2]];
         let positions =
@@ -62,5 +59,5 @@ fn sweep(
             s.write(totals, &index, &[sum]);
         }
     });
-    sequence.dispatches.push(shader.finish(workgroup as u32, count.div_ceil(workgroup)));
+    sequence.dispatches.push(dispatch);
 }

@@ -66,7 +66,7 @@ impl Runs {
         let last = shape.len() - 1;
         let shader = ShaderBuilder::default();
         let s = &shader;
-        let nth = s.group() * s.constant(workgroup) + s.lane();
+        let nth = s.global_lane(workgroup);
         let index = s.unravel(nth, shape);
         let at = |position| [&index[..last], &[position]].concat();
         let (run, within) = index[last].div_rem(s.constant(self.length));

@@ -89,6 +89,11 @@ impl ShaderBuilder {
         self.result(Ty::U32, Statement::Lane)
     }
 
+    /// The lane's number in the whole dispatch, whose workgroups have `workgroup` lanes.
+    pub fn global_lane(&self, workgroup: usize) -> Val<'_> {
+        self.group() * self.constant(workgroup) + self.lane()
+    }
+
     /// A number that is baked into the shader.
     pub fn constant(&self, number: usize) -> Val<'_> {
         self.values.bits(Ty::U32, number as u32 as u64)
