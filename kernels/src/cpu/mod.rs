@@ -4,7 +4,7 @@ mod compiler;
 mod device;
 mod launch;
 pub mod matmul;
-pub mod memory;
+mod memory;
 mod path;
 pub mod routine;
 mod sequence;

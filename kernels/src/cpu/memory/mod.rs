@@ -1,20 +1,17 @@
 //! Pooled memory. Fresh pages cost ten times what a pass over them does, so freed blocks are kept
 //! and handed out again.
 
-use std::alloc::{self, Layout};
+mod region;
+
 use std::collections::VecDeque;
 use std::mem::ManuallyDrop;
-use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-
-use memmap2::MmapMut;
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
 
 use super::routine::OVERREAD;
 use crate::Error;
+use region::{Region, exceeds_machine};
 
 const ALIGNMENT: usize = 64;
-const HUGE_PAGE: usize = 2 << 20;
 
 /// Mapped blocks take turns to start at this many offsets, a page and five lines apart, so that
 /// the operands of one kernel do not all compete for the same cache sets.
@@ -102,11 +99,6 @@ impl Block {
     /// The size that was asked for.
     pub fn len(&self) -> usize {
         self.len
-    }
-
-    /// Whether that size is zero.
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
     }
 
     fn behind(&mut self) -> &mut [u8; OVERREAD] {
@@ -203,66 +195,9 @@ fn size_class(bytes: usize) -> Option<(usize, usize)> {
     Some((doublings * CLASSES_PER_DOUBLING + step, capacity))
 }
 
-fn exceeds_machine(bytes: usize) -> bool {
-    let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::everything());
-    let system = System::new_with_specifics(memory);
-    // Zero stands for unknown.
-    if system.total_memory() == 0 {
-        return false;
-    }
-    // A container may have less than its machine.
-    let total = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
-    bytes as u64 > total + system.total_swap()
-}
-
-/// Zeroed memory from the system: `capacity` bytes and [`OVERREAD`] more.
-struct Region {
-    start: NonNull<u8>,
-    class: usize,
-    capacity: usize,
-    origin: Origin,
-}
-
-enum Origin {
-    Heap(Layout),
-    Mapping { _unmapped_on_drop: MmapMut },
-}
-
-// SAFETY: a region owns its memory, which belongs to no thread.
-unsafe impl Send for Region {}
-// SAFETY: a shared region gives out nothing but a raw pointer.
-unsafe impl Sync for Region {}
-
-impl Region {
-    fn new(class: usize, capacity: usize, stagger: usize) -> Option<Self> {
-        let layout = Layout::from_size_align(capacity.checked_add(OVERREAD)?, ALIGNMENT).ok()?;
-        let (start, origin) = if capacity < HUGE_PAGE {
-            // SAFETY: the size is not zero.
-            (unsafe { alloc::alloc_zeroed(layout) }, Origin::Heap(layout))
-        } else {
-            let mut mapping = MmapMut::map_anon(layout.size() + HUGE_PAGE + stagger).ok()?;
-            let offset = mapping.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
-            // Only a hint: a kernel without huge pages refuses it, and small pages serve.
-            #[cfg(target_os = "linux")]
-            let _ = mapping.advise_range(memmap2::Advice::HugePage, offset, capacity);
-            let start = mapping[offset + stagger..].as_mut_ptr();
-            (start, Origin::Mapping { _unmapped_on_drop: mapping })
-        };
-        Some(Self { start: NonNull::new(start)?, class, capacity, origin })
-    }
-}
-
-impl Drop for Region {
-    fn drop(&mut self) {
-        if let Origin::Heap(layout) = self.origin {
-            // SAFETY: `new` allocated the pointer with this layout.
-            unsafe { alloc::dealloc(self.start.as_ptr(), layout) };
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use super::region::HUGE_PAGE;
     use super::*;
 
     #[test]
