@@ -1,12 +1,9 @@
 //! Per-thread working memory, reused from launch to launch.
 
 use super::Address;
+use crate::cpu::memory::CacheLine;
 use crate::cpu::routine::OVERREAD;
 use std::cell::RefCell;
-
-#[derive(Clone, Copy)]
-#[repr(align(64))]
-struct CacheLine(#[allow(dead_code)] [u8; 64]);
 
 thread_local! {
     /// The regions not in use, innermost caller's on top.
@@ -22,7 +19,7 @@ pub fn with_scratch<R>(bytes: usize, f: impl FnOnce(Address) -> R) -> R {
     let mut region = SPARE.with_borrow_mut(Vec::pop).unwrap_or_default();
     let lines = (bytes + OVERREAD).div_ceil(size_of::<CacheLine>());
     if region.len() < lines {
-        region.resize(lines, CacheLine([0; 64]));
+        region.resize(lines, CacheLine::ZERO);
     }
     let result = f(Address(region.as_mut_ptr().cast()));
     SPARE.with_borrow_mut(|spare| spare.push(region));

@@ -3,23 +3,20 @@
 use std::cell::Cell;
 
 use super::vector::Float;
+use crate::cpu::memory::CacheLine;
 use crate::cpu::routine::OVERREAD;
-
-#[derive(Clone, Copy)]
-#[repr(C, align(64))]
-struct Line([u8; 64]);
 
 /// Memory that grows on demand.
 #[derive(Default)]
-pub struct Buffer(Vec<Line>);
+pub struct Buffer(Vec<CacheLine>);
 
 impl Buffer {
     /// Room for `count` arbitrary values, with [`OVERREAD`] bytes behind them. Earlier pointers into
     /// the buffer become invalid.
     pub fn reserve<T: Float>(&mut self, count: usize) -> *mut T {
-        let lines = (count * size_of::<T>() + OVERREAD).div_ceil(size_of::<Line>());
+        let lines = (count * size_of::<T>() + OVERREAD).div_ceil(size_of::<CacheLine>());
         if self.0.len() < lines {
-            self.0 = vec![Line([0; 64]); lines];
+            self.0 = vec![CacheLine::ZERO; lines];
         }
         self.0.as_mut_ptr().cast()
     }

@@ -11,7 +11,7 @@ use super::routine::OVERREAD;
 use crate::Error;
 use region::{Region, exceeds_machine};
 
-const ALIGNMENT: usize = 64;
+const ALIGNMENT: usize = align_of::<CacheLine>();
 
 /// Mapped blocks take turns to start at this many offsets, a page and five lines apart, so that
 /// the operands of one kernel do not all compete for the same cache sets.
@@ -30,6 +30,15 @@ const CHECKED_BYTES: usize = 64 << 20;
 /// In debug builds these bytes follow each block. They show a write past its end, and as floats they
 /// are NaN, which shows any use of what was read there.
 const CANARY: [u8; OVERREAD] = [0xff; OVERREAD];
+
+/// The unit of working memory: a vector of these is aligned as a block is.
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+pub struct CacheLine([u8; 64]);
+
+impl CacheLine {
+    pub const ZERO: Self = Self([0; 64]);
+}
 
 /// A pool's counters, in bytes as they were asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

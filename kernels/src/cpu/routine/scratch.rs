@@ -1,13 +1,10 @@
 //! Working memory that a thread keeps from one call of a routine to the next.
 
+use crate::cpu::memory::CacheLine;
 use std::cell::RefCell;
 
 /// The alignment of scratch memory.
 pub const ALIGNMENT: usize = align_of::<CacheLine>();
-
-#[derive(Clone, Copy)]
-#[repr(C, align(64))]
-struct CacheLine([u8; 64]);
 
 thread_local! {
     static SCRATCH: RefCell<Vec<CacheLine>> = const { RefCell::new(Vec::new()) };
@@ -19,7 +16,7 @@ pub fn with(bytes: usize, work: impl FnOnce(*mut u8)) {
     SCRATCH.with_borrow_mut(|scratch| {
         let lines = bytes.div_ceil(size_of::<CacheLine>());
         if scratch.len() < lines {
-            scratch.resize(lines, CacheLine([0; 64]));
+            scratch.resize(lines, CacheLine::ZERO);
         }
         work(scratch.as_mut_ptr().cast());
     });
