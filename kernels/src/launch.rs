@@ -26,6 +26,13 @@ pub struct Operand {
 }
 
 impl Operand {
+    /// The slot of one that is known to be in memory.
+    #[inline]
+    pub(crate) fn slot(&self) -> usize {
+        let Place::Slot(slot) = self.place else { unreachable!("checked to be in memory") };
+        slot
+    }
+
     /// Whether it differs along any axis after the first `kept`: between the elements of a row.
     pub(crate) fn varies(&self, kept: usize) -> bool {
         self.layout.strides[kept..].iter().any(|&stride| stride != 0)

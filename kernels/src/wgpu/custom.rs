@@ -5,7 +5,7 @@ use super::memory::Storage;
 use super::{Tally, Wgpu, inspect};
 use crate::gpu::lock;
 use crate::registry::{Arguments, BindingType, CustomKernel, Tuning};
-use crate::{Backend, Buffer, Demands, Error, Executable, Kernel, Launch, Operand, Place};
+use crate::{Backend, Buffer, Demands, Error, Executable, Kernel, Launch, Operand};
 use rustc_hash::FxHashMap;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
@@ -110,9 +110,8 @@ fn pipeline(kernel: &CustomKernel, device: &wgpu::Device) -> wgpu::ComputePipeli
 type Span<'b> = (&'b wgpu::Buffer, u64, u64);
 
 fn span<'b>(operand: &Operand, slots: &'b [Buffer]) -> Result<Span<'b>, Error> {
-    let Place::Slot(slot) = operand.place else { unreachable!("checked to be in memory") };
     let bytes = (operand.layout.count() * operand.dtype.size()).next_multiple_of(4);
-    Ok((&slots[slot].storage::<Storage>()?.buffer, 0, bytes as u64))
+    Ok((&slots[operand.slot()].storage::<Storage>()?.buffer, 0, bytes as u64))
 }
 
 impl Executable for Call {

@@ -1,7 +1,7 @@
 //! Launches whose addresses depend on data: index checks, gathers and scatters.
 
-use super::{Context, share, task_count};
-use crate::{DType, Error, IndexedAxis, Kernel, Launch, Layout, Operand, Place};
+use super::{Context, elements, share, task_count};
+use crate::{DType, Error, IndexedAxis, Kernel, Launch, Layout};
 use std::ops::Range;
 
 /// Up to this many additions to one element need no correction for rounding.
@@ -48,11 +48,6 @@ pub unsafe fn run(launch: &Launch, context: Context<'_>, number: usize) -> Resul
             _ => unreachable!("the other kernels have programs"),
         }
     }
-}
-
-pub fn elements<T>(operand: &Operand, context: Context<'_>) -> *mut T {
-    let Place::Slot(slot) = operand.place else { unreachable!("checked to be in memory") };
-    context.slots[slot].0.cast()
 }
 
 /// Calls `f` for each run of a range of indices along the last axis, with its first position in

@@ -83,6 +83,11 @@ impl Prepared {
     }
 }
 
+/// The start of the slot that an operand lies in.
+fn elements<T>(operand: &Operand, context: Context<'_>) -> *mut T {
+    context.slots[operand.slot()].0.cast()
+}
+
 /// How many tasks to cut a launch into: one, unless the work outweighs a fork and the cache misses
 /// that come with it.
 fn task_count(launch: &Launch, threads: usize) -> usize {

@@ -123,9 +123,7 @@ fn unfolded(factor: &Factor) -> Operand {
 }
 
 fn matrix(factor: &Operand, batch: usize, context: Context<'_>) -> Matrix {
-    let (layout, Place::Slot(slot)) = (&factor.layout, factor.place) else {
-        unreachable!("factors are checked to be in memory")
-    };
+    let (layout, slot) = (&factor.layout, factor.slot());
     let rank = layout.shape.len() - 2;
     let first = match batch {
         0 => layout.offset,

@@ -1,7 +1,6 @@
 //! Running sums. Floats add up in f64, so the error of f32 does not grow with the length.
 
-use super::indexed::elements;
-use super::{Context, share, task_count};
+use super::{Context, elements, share, task_count};
 use crate::{DType, Error, Launch};
 
 /// So many lines that lie side by side are summed together.

@@ -1,7 +1,6 @@
 //! Sorts each line of keys, or finds its first few.
 
-use super::indexed::elements;
-use super::{Context, share, task_count};
+use super::{Context, elements, share, task_count};
 use crate::{DType, Error, Launch};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 

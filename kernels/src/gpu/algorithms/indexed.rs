@@ -50,10 +50,9 @@ pub fn check(
         ..launch.clone()
     };
     reduce(&search, chooser, sequence);
-    let Place::Slot(slot) = verdict.place else { unreachable!("scratch is in memory") };
     sequence.checks.push(Check {
         after: sequence.dispatches.len(),
-        slot,
+        slot: verdict.slot(),
         launch: number,
         bound,
         dtype,

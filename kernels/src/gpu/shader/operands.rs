@@ -58,8 +58,7 @@ impl ShaderBuilder {
     }
 
     pub fn memory(&self, operand: &Operand) -> Memory {
-        let Place::Slot(slot) = operand.place else { unreachable!("checked to be in memory") };
-        self.buffer(slot, operand.dtype)
+        self.buffer(operand.slot(), operand.dtype)
     }
 
     /// `width` elements of an input, from `index` on.
