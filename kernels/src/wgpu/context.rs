@@ -71,6 +71,17 @@ impl Context {
         }
     }
 
+    /// A buffer for a shader's parameters.
+    pub fn uniform(&self, bytes: usize) -> Result<wgpu::Buffer, Error> {
+        let descriptor = wgpu::BufferDescriptor {
+            label: None,
+            size: bytes as u64,
+            usage: wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST,
+            mapped_at_creation: false,
+        };
+        self.attempt(bytes, |_| Ok(self.device.create_buffer(&descriptor)))
+    }
+
     /// Queues a write, which takes effect before the next submission.
     pub fn write(&self, buffer: &wgpu::Buffer, offset: usize, contents: &[u8]) {
         self.queue.write_buffer(buffer, offset as u64, contents);

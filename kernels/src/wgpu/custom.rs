@@ -75,14 +75,7 @@ impl Call {
             }
         };
         let size = kernel.resolved.uniforms.as_ref().map_or(0, |uniforms| uniforms.size);
-        let uniform = context.attempt(size as usize, |_| {
-            Ok(context.device.create_buffer(&wgpu::BufferDescriptor {
-                label: None,
-                size: size.into(),
-                usage: wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST,
-                mapped_at_creation: false,
-            }))
-        })?;
+        let uniform = context.uniform(size as usize)?;
         let (demands, tally) = (Demands::of(std::slice::from_ref(launch))?, device.tally.clone());
         Ok(Self { launch: launch.clone(), kernel, pipeline, uniform, demands, context, tally })
     }

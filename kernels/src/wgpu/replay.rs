@@ -71,14 +71,7 @@ impl Replay {
             words.resize(words.len().max(start + 1).next_multiple_of(alignment), 0);
             steps.push(Step { pipeline, slots: dispatch.slots, words: start..words.len(), groups });
         }
-        let descriptor = wgpu::BufferDescriptor {
-            label: None,
-            size: 4 * words.len() as u64,
-            usage: wgpu::BufferUsages::UNIFORM | wgpu::BufferUsages::COPY_DST,
-            mapped_at_creation: false,
-        };
-        let uniform =
-            context.attempt(4 * words.len(), |_| Ok(context.device.create_buffer(&descriptor)))?;
+        let uniform = context.uniform(4 * words.len())?;
         let bind_groups = steps.iter().map(|_| Cache::new(ARRANGEMENTS)).collect();
         let state = Mutex::new(State { words, is_written: false, bind_groups });
         Ok(Self {
