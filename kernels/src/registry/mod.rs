@@ -4,6 +4,7 @@ mod builtin;
 mod check;
 mod custom;
 mod json;
+mod overrides;
 mod resolve;
 mod schema;
 mod thresholds;

@@ -2,7 +2,7 @@
 
 use super::{
     BindingType, CustomKernel, Interface, Registry, RegistryError, Resolved, Thresholds, Variant,
-    builtin, reject,
+    builtin, overrides, reject,
 };
 use crate::Error;
 use crate::gpu::Capabilities;
@@ -86,7 +86,7 @@ impl Tuning {
             for (variant, own) in &operation.variants {
                 let (resolved, mut own) = (addition.resolve(name, variant)?, own.clone());
                 if is_built_in {
-                    builtin::check_override(&resolved)?;
+                    overrides::check(&resolved)?;
                     own.shared_memory = builtin::shared_memory(&own);
                     (own.bindings_override, own.uniforms_override) = Default::default();
                 } else {
