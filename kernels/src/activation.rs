@@ -1,4 +1,4 @@
-//! The 29 activations: their names, opcodes and values.
+//! The activations: their names, opcodes and values.
 
 use crate::ir::Val;
 use crate::math;

@@ -16,7 +16,7 @@ use std::fmt;
 pub enum Op {
     /// The operand, converted to the result's type.
     Cast,
-    /// One of the 29. Integers take `Neg`, `Abs`, `Sign` and `Relu`.
+    /// Integers take `Neg`, `Abs`, `Sign` and `Relu`.
     Activation(Activation),
     /// ELU of `x` with the factor `α`.
     Elu,
