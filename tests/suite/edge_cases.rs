@@ -157,11 +157,13 @@ fn a_normalization_has_its_gradient_whatever_the_layout() {
     at_each_level(|device| {
         let spaced = vector(&[4.0, 0.0, 3.0], device).slice_step(0, .., -2).requires_grad();
         for x in [tracked(&[3.0, 4.0], device), spaced] {
-            let y = &x / x.square().mean(..).sqrt();
-            assert_near(&y, &[0.848_528_1, 1.131_370_9]);
-            // The gradient is a small difference of terms near 0.28.
-            let (actual, expected) = (read(&gradient(&y, &x)), [0.045_254_83, -0.033_941_13]);
-            assert_within(&actual, &expected, &|_| 0.28 * tolerance::SEVEN_DIGITS, "the gradient");
+            for y in [&x / x.square().mean(..).sqrt(), x.rms_norm(0, 0.0)] {
+                assert_near(&y, &[0.848_528_1, 1.131_370_9]);
+                // The gradient is a small difference of terms near 0.28.
+                let (actual, expected) = (read(&gradient(&y, &x)), [0.045_254_83, -0.033_941_13]);
+                let allowed = |_| 0.28 * tolerance::SEVEN_DIGITS;
+                assert_within(&actual, &expected, &allowed, "the gradient");
+            }
         }
         Ok(())
     });

@@ -106,6 +106,25 @@ fn unaligned_data_loads_and_other_types_widen() -> Result<()> {
 }
 
 #[test]
+fn data_that_is_aligned_to_two_bytes_loads() -> Result<()> {
+    let header = format!("{:<62}", r#"{"w":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}"#);
+    let data = [1f32, 2.0].map(f32::to_le_bytes);
+    let bytes = safetensors(header.as_bytes(), data.as_flattened());
+    assert_values(&load_bytes("even.safetensors", &bytes)?["w"], &[1.0, 2.0]);
+    Ok(())
+}
+
+#[test]
+fn a_broadcast_is_stored_element_by_element() -> Result<()> {
+    let folder = tempdir().unwrap();
+    let path = folder.path().join("view.safetensors");
+    io::save(&path, [("x", vector(&[1.0, 2.0], &device()).broadcast_to([2, 2]))])?;
+    let data = [1f32, 2.0, 1.0, 2.0].map(f32::to_le_bytes);
+    assert!(fs::read(&path).unwrap().ends_with(data.as_flattened()));
+    Ok(())
+}
+
+#[test]
 fn what_no_tensor_can_hold_is_refused_by_name() {
     let dtype = ErrorKind::DType;
     assert_error(load_raw("U64", &[1], 8, &[0xff; 8]), dtype, &["\"w\"", "18446744073709551615"]);
