@@ -1,27 +1,29 @@
 //! Gives each tensor that reaches memory a slot, reusing those that nothing will read again.
 
+use crate::waits::Waits;
 use crate::work::Work;
 use crate::{Kind, Slot};
-use fusegrad_kernels::{Kernel, Launch, Operand, Overlap, Place};
-use std::collections::{BTreeMap, VecDeque};
+use fusegrad_kernels::{Kernel, Launch, Operand, Place};
+use smallvec::SmallVec;
+use std::collections::BTreeMap;
 
 /// A tensor of at least this size may take a slot of another. Between smaller ones, that would save
 /// little.
 const SHARED_FROM: usize = 16 << 10;
 
-/// Where independent launches overlap, one that takes a slot has to wait for its earlier readers. So a
-/// slot rests for so many launches, unless its tensor is large enough to keep the device busy.
-const REST: usize = 6;
-const RESTS_UP_TO: usize = 4 << 20;
+/// Where independent launches overlap, one that takes a slot has to wait for its earlier readers. That
+/// is avoided for slots up to this size. A larger tensor keeps the device busy by itself.
+const OVERLAPS_UP_TO: usize = 4 << 20;
 
 /// Rewrites the launches from task numbers to slots. Gives the slots, and that of each output.
-pub fn assign(work: &Work, launches: &mut [Launch], overlap: Overlap) -> (Vec<Slot>, Vec<usize>) {
-    // For each task, the first and the last launch to read it.
-    let mut readers: Vec<Option<[usize; 2]>> = vec![None; work.tasks.len()];
+pub fn assign(
+    work: &Work,
+    launches: &mut [Launch],
+    waits: Option<Waits>,
+) -> (Vec<Slot>, Vec<usize>) {
+    let mut readers = vec![SmallVec::<[usize; 2]>::new(); work.tasks.len()];
     for (number, launch) in launches.iter().enumerate() {
-        for task in launch.reads().filter_map(task_of) {
-            readers[task] = Some(readers[task].map_or([number; 2], |[first, _]| [first, number]));
-        }
+        launch.reads().filter_map(task_of).for_each(|task| readers[task].push(number));
     }
     let is_check = |launch: &Launch| matches!(launch.kernel, Kernel::CheckIndex { .. });
     let safe_from = launches.iter().rposition(is_check).map_or(0, |last| last + 1);
@@ -33,8 +35,8 @@ pub fn assign(work: &Work, launches: &mut [Launch], overlap: Overlap) -> (Vec<Sl
         slot_of: vec![None; work.tasks.len()],
         free: BTreeMap::new(),
         kept_back: Vec::new(),
-        resting: VecDeque::new(),
-        overlap,
+        readers: &readers,
+        waits,
     };
     for (number, task) in work.tasks.iter().enumerate() {
         if matches!(task.kind, Kind::Stored { .. }) {
@@ -56,18 +58,15 @@ pub fn assign(work: &Work, launches: &mut [Launch], overlap: Overlap) -> (Vec<Sl
                 Kind::Stored { reusable } => reusable && number >= safe_from,
                 _ => true,
             };
-            is_ours
-                && readers[task].is_some_and(|[_, last]| last == number)
-                && !work.is_output[task]
+            is_ours && readers[task].last() == Some(&number) && !work.is_output[task]
         };
         let mut spent: Vec<usize> = launch.reads().filter_map(task_of).filter(is_spent).collect();
         spent.sort_unstable();
         spent.dedup();
         // Other strands may still be reading what they all share.
-        for shared in spent.extract_if(.., |task| strand.is_some() && writers[*task] != strand) {
-            assigner.kept_back.push(assigner.slot(shared));
-        }
-        assigner.place(launch, number, spent, |task| readers[task] == Some([number; 2]));
+        let is_shared = |task: &mut usize| strand.is_some() && writers[*task] != strand;
+        assigner.kept_back.extend(spent.extract_if(.., is_shared));
+        assigner.place(launch, number, spent);
     }
 
     let output_slot = |output: &Option<usize>| match *output {
@@ -91,13 +90,13 @@ struct Assigner<'w> {
     /// The sizes of the given slots, which come first.
     given_bytes: Vec<usize>,
     slot_of: Vec<Option<usize>>,
-    /// Unused slots by their size in bytes, the most recently used last.
+    /// The spent tasks whose slots are unused, by the slots' size in bytes, the latest last.
     free: BTreeMap<usize, Vec<usize>>,
-    /// Unused slots that another strand may be using at the time.
+    /// Spent tasks whose slots another strand may be using at the time.
     kept_back: Vec<usize>,
-    /// Unused slots whose last reader may still be running, each with the number of that launch.
-    resting: VecDeque<(usize, usize)>,
-    overlap: Overlap,
+    /// The launches that read each task.
+    readers: &'w [SmallVec<[usize; 2]>],
+    waits: Option<Waits>,
 }
 
 impl Assigner<'_> {
@@ -117,13 +116,14 @@ impl Assigner<'_> {
         }
     }
 
-    /// Whether a tensor of this size leaves its slot unused for a while.
-    fn rests(&self, bytes: usize) -> bool {
-        self.overlap == Overlap::Independent && bytes <= RESTS_UP_TO
+    /// Whether taking a spent task's slot would make the launch wait for one that it could run beside.
+    fn delays(&self, task: usize, launch: usize) -> bool {
+        let overlaps = |waits: &Waits| waits.overlaps(launch, &self.readers[task]);
+        self.work.tasks[task].bytes() <= OVERLAPS_UP_TO && self.waits.as_ref().is_some_and(overlaps)
     }
 
-    fn release(&mut self, slot: usize) {
-        self.free.entry(self.capacity(slot)).or_default().push(slot);
+    fn release(&mut self, task: usize) {
+        self.free.entry(self.capacity(self.slot(task))).or_default().push(task);
     }
 
     /// Goes on to the launches of another strand, or of none.
@@ -134,35 +134,31 @@ impl Assigner<'_> {
                 self.kept_back.extend(std::mem::take(&mut self.free).into_values().flatten())
             }
             None => {
-                std::mem::take(&mut self.kept_back).into_iter().for_each(|slot| self.release(slot))
+                std::mem::take(&mut self.kept_back).into_iter().for_each(|task| self.release(task))
             }
         }
     }
 
     /// The smallest unused slot that is large enough, or else the largest that can grow. A result that
     /// outlives the plan takes no more than it needs.
-    fn unused(&mut self, bytes: usize, is_kept: bool) -> Option<usize> {
-        let is_large = bytes >= SHARED_FROM;
-        let most = if is_large && !is_kept { usize::MAX } else { bytes };
-
-        if let Some(slot) = self.free.range_mut(bytes..=most).find_map(|(_, slots)| slots.pop()) {
-            return Some(slot);
+    fn unused(&mut self, bytes: usize, is_kept: bool, launch: usize) -> Option<usize> {
+        let most = if bytes >= SHARED_FROM && !is_kept { usize::MAX } else { bytes };
+        let smaller = self.free.range(SHARED_FROM.min(bytes)..bytes).rev();
+        let (size, position) = self.free.range(bytes..=most).chain(smaller).find_map(|entry| {
+            let (&size, tasks) = entry;
+            let fits = |task: usize| size >= bytes || self.slot(task) >= self.given_bytes.len();
+            Some((size, tasks.iter().rposition(|&task| fits(task) && !self.delays(task, launch))?))
+        })?;
+        let task = self.free.get_mut(&size)?.remove(position);
+        let slot = self.slot(task);
+        if size < bytes {
+            self.slots[slot] = Slot::Fresh { bytes };
         }
-        let mut smaller = self.free.range_mut(SHARED_FROM.min(bytes)..bytes).rev();
-        let slot = smaller
-            .find_map(|(_, slots)| slots.pop_if(|&mut slot| slot >= self.given_bytes.len()))?;
-        self.slots[slot] = Slot::Fresh { bytes };
         Some(slot)
     }
 
     /// Places a launch's outputs. `spent` are the tensors that it is the last to read.
-    fn place(
-        &mut self,
-        launch: &mut Launch,
-        number: usize,
-        mut spent: Vec<usize>,
-        is_only_reader: impl Fn(usize) -> bool,
-    ) {
+    fn place(&mut self, launch: &mut Launch, number: usize, mut spent: Vec<usize>) {
         for output in &launch.outputs {
             let task = task_of(output).expect("outputs are in memory");
             if self.slot_of[task].is_some() {
@@ -173,30 +169,18 @@ impl Assigner<'_> {
                 self.work.tasks[input].bytes() == bytes
                     && (!is_kept || self.capacity(self.slot(input)) == bytes)
                     && can_overwrite(launch, input, output)
+                    && (is_kept || !self.delays(input, number))
             };
-            let need_not_wait =
-                |input: usize| is_kept || is_only_reader(input) || !self.rests(bytes);
-            let slot = match spent.iter().position(|input| fits(input) && need_not_wait(*input)) {
+            let slot = match spent.iter().position(fits) {
                 Some(position) => self.slot(spent.remove(position)),
-                None => self.unused(bytes, is_kept).unwrap_or_else(|| self.fresh(bytes)),
+                None => self.unused(bytes, is_kept, number).unwrap_or_else(|| self.fresh(bytes)),
             };
             if let Slot::Given { overwritten, .. } = &mut self.slots[slot] {
                 *overwritten = true;
             }
             self.slot_of[task] = Some(slot);
         }
-        for task in spent {
-            match self.rests(self.work.tasks[task].bytes()) {
-                true => self.resting.push_back((self.slot(task), number)),
-                false => self.release(self.slot(task)),
-            }
-        }
-        while let Some(&(slot, since)) = self.resting.front()
-            && since + REST <= number
-        {
-            self.resting.pop_front();
-            self.release(slot);
-        }
+        spent.into_iter().for_each(|task| self.release(task));
         for operand in launch.operands_mut() {
             if let Place::Slot(task) = &mut operand.place {
                 *task = self.slot(*task);

@@ -15,6 +15,7 @@ mod regions;
 mod rounds;
 mod schedule;
 mod simplify;
+mod waits;
 mod work;
 
 pub use explain::{Explanation, KernelReport};

@@ -2,7 +2,8 @@
 
 use crate::regions::{Boundary, Regions};
 use crate::rounds::Rounds;
-use crate::work::{Arg, Work};
+use crate::waits::Waits;
+use crate::work::Arg;
 use crate::{Graph, Kind, buffers, composite, generate, schedule, simplify};
 use fusegrad_kernels::{Launch, Limits, Op, Overlap, Place};
 use std::collections::BTreeSet;
@@ -72,39 +73,26 @@ impl Plan {
     /// Plans `graph` for a back end with these limits.
     pub fn new(graph: &Graph, level: FusionLevel, limits: Limits) -> Self {
         let (graph, origins) = composite::expand(graph);
-        let work = simplify::simplify(&graph, &[], level, limits);
-        let whole = Self::of(&work.traced_to(&origins), &[None], level, limits);
-        let (FusionLevel::Full, Overlap::Strands(strands)) = (level, limits.overlap) else {
-            return whole;
-        };
-        let Some(rounds) = Rounds::of(&graph, whole.scratch_bytes(), strands) else { return whole };
-        let work = simplify::simplify(&rounds.graph, &rounds.starts, level, limits);
-        Self::of(
-            &work.traced_to(&rounds.origins).traced_to(&origins),
-            &rounds.strands,
-            level,
-            limits,
-        )
-    }
-
-    /// What it takes besides its inputs and outputs.
-    fn scratch_bytes(&self) -> usize {
-        let mut slots: Vec<Option<&Slot>> = self.slots.iter().map(Some).collect();
-        self.outputs.iter().for_each(|&output| slots[output] = None);
-        slots.into_iter().fold(0, |sum, slot| match slot {
-            Some(Slot::Fresh { bytes }) => sum.saturating_add(*bytes),
-            _ => sum,
-        })
+        let work = simplify::simplify(&graph, &[], level, limits).traced_to(&origins);
+        let whole = Regions::form(&work, level, limits);
+        if let (FusionLevel::Full, Overlap::Strands(strands)) = (level, limits.overlap)
+            && let Some(rounds) = Rounds::of(&graph, schedule::scratch_bytes(&whole), strands)
+        {
+            let work = simplify::simplify(&rounds.graph, &rounds.starts, level, limits);
+            let work = work.traced_to(&rounds.origins).traced_to(&origins);
+            return Self::of(&Regions::form(&work, level, limits), &rounds.strands, limits.overlap);
+        }
+        Self::of(&whole, &[None], limits.overlap)
     }
 
     /// `strands` has that of each round.
-    fn of(work: &Work, strands: &[Option<usize>], level: FusionLevel, limits: Limits) -> Self {
-        let regions = Regions::form(work, level, limits);
+    fn of(regions: &Regions<'_>, strands: &[Option<usize>], overlap: Overlap) -> Self {
+        let work = regions.work;
         let (mut launches, mut origins) = (Vec::new(), Vec::new());
         let mut writers = vec![Vec::new(); work.tasks.len()];
-        for id in schedule::schedule(&regions) {
-            for launch in generate::launches(&regions, id) {
-                let mut origin = Origin::of(&regions, id);
+        for id in schedule::schedule(regions) {
+            for launch in generate::launches(regions, id) {
+                let mut origin = Origin::of(regions, id);
                 for operand in launch.reads() {
                     if let Place::Slot(task) = operand.place {
                         origin.sources.extend(&writers[task]);
@@ -119,7 +107,8 @@ impl Plan {
                 origins.push(origin);
             }
         }
-        let (slots, outputs) = buffers::assign(work, &mut launches, limits.overlap);
+        let waits = (overlap == Overlap::Independent).then(|| Waits::of(&origins));
+        let (slots, outputs) = buffers::assign(work, &mut launches, waits);
         Self { launches, slots, outputs, origins }
     }
 
@@ -149,15 +138,22 @@ impl Plan {
 impl Origin {
     fn of(regions: &Regions<'_>, id: usize) -> Self {
         let (work, tasks) = (regions.work, &regions.region(id).tasks);
+        // A part that is stored into its whole stands for that.
+        let whole = |task: usize| work.tasks[task].target.as_ref().map_or(task, |to| to.task);
         let mut boundaries = BTreeSet::new();
-        for &task in tasks {
+        for task in tasks.iter().copied().map(whole) {
             for &reader in &work.readers[task] {
                 if let Some(&boundary) = regions.boundaries.get(&(task, reader)) {
-                    boundaries.insert((work.tasks[reader].kind.to_string(), boundary));
+                    boundaries.insert((work.tasks[whole(reader)].kind.to_string(), boundary));
                 }
             }
         }
-        let ops = tasks.iter().map(|&task| &work.tasks[task]).flat_map(|task| {
+        // Storing is no op, unless the kernel does nothing else.
+        let mut shown: Vec<usize> = tasks.iter().copied().filter(|&t| whole(t) == t).collect();
+        if shown.is_empty() {
+            shown.push(whole(tasks[0]));
+        }
+        let ops = shown.iter().map(|&task| &work.tasks[task]).flat_map(|task| {
             let prologues = task.args.iter().filter_map(|arg| match *arg {
                 Arg::Apply { op, origin, .. } => Some((Kind::Map(op), origin)),
                 _ => None,

@@ -3,6 +3,8 @@
 use crate::Kind;
 use crate::regions::Regions;
 use petgraph::Direction::{Incoming, Outgoing};
+use petgraph::graphmap::DiGraphMap;
+use rustc_hash::FxBuildHasher;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
@@ -23,7 +25,31 @@ pub fn schedule(regions: &Regions<'_>) -> Vec<usize> {
             edges.extend(others.iter().flat_map(|&other| last.iter().map(move |&id| (other, id))));
         }
     }
+    in_order(regions, &edges)
+}
 
+/// The most bytes that pass between kernels at one time. It ignores which inputs may be overwritten, so
+/// that what is decided by it does not change with the handles that a user holds.
+pub fn scratch_bytes(regions: &Regions<'_>) -> usize {
+    let (work, order) = (regions.work, in_order(regions, &regions.edges));
+    let mut places = vec![0; work.tasks.len()];
+    order.iter().enumerate().for_each(|(place, &id)| places[id] = place);
+    let mut changes = vec![0; order.len() + 1];
+    for (number, task) in work.tasks.iter().enumerate() {
+        let place = |task: usize| places[regions.owner[task]];
+        let last = work.readers[number].iter().map(|&reader| place(reader)).max();
+        let has_buffer = task.is_computed() && task.target.is_none() && !work.is_output[number];
+        if let Some(last) = last.filter(|&last| has_buffer && last > place(number)) {
+            changes[place(number)] += task.bytes() as i128;
+            changes[last + 1] -= task.bytes() as i128;
+        }
+    }
+    let (_, peak) = changes.iter().fold((0, 0), |(now, peak), by| (now + by, peak.max(now + by)));
+    usize::try_from(peak).unwrap_or(usize::MAX)
+}
+
+fn in_order(regions: &Regions<'_>, edges: &DiGraphMap<usize, (), FxBuildHasher>) -> Vec<usize> {
+    let work = regions.work;
     // Nothing is overwritten while a check can still fail, so checks go first.
     let rank = |id: usize| {
         let is_check = matches!(work.tasks[id].kind, Kind::CheckIndex(_));

@@ -37,3 +37,15 @@ fn the_gradients_of_slices_are_stored_where_they_belong() {
     let y = x.slice(1, ..32).sigmoid() * x.slice(1, 32..).tanh();
     assert_eq!(launches(&[&gradient(&y, &x)]), 1);
 }
+
+#[test]
+fn explain_shows_what_reads_a_join_and_no_copy() -> Result<()> {
+    let device = device();
+    let (x, w) = (noise(&[8, 32], 1, &device), noise(&[32, 24], 2, &device));
+    let joined = Tensor::concat([x.matmul(&w), x.tanh()], 1);
+    let plan = explain([&joined.cumsum(1)])?;
+    let ops: Vec<String> = plan.kernels.iter().map(|kernel| kernel.ops.join(" ")).collect();
+    assert_eq!(ops, ["matmul", "tanh", "cumsum"], "{plan}");
+    assert!(plan.kernels[..2].iter().all(|k| k.ends[0].starts_with("before cumsum")), "{plan}");
+    Ok(())
+}

@@ -110,7 +110,7 @@ fn an_embedding_is_cut_after_its_indices_are_checked() {
         Ok(untracked([loss.backward()?.of(&table)?, loss]))
     };
     assert_rounds(true, |device| run(device, 0));
-    let failed = eval(&run(&cpu(2, FusionLevel::Full), 1).unwrap());
+    let failed = eval(run(&cpu(2, FusionLevel::Full), 1).unwrap());
     assert_error(failed, ErrorKind::Index, &["50"]);
 }
 
@@ -155,5 +155,25 @@ fn activations_take_no_more_memory_in_a_larger_batch() -> Result<()> {
         peak - images * 24 * 24 * 4
     });
     assert!(large < small * 3 / 2, "{small} bytes, and {large} for four times the images");
+    Ok(())
+}
+
+#[test]
+fn a_handle_on_a_weight_changes_no_bit_of_a_step() -> Result<()> {
+    let step = |batch: usize, holds: bool| -> Result<Vec<f64>> {
+        let device = &cpu(1, FusionLevel::Full);
+        let weights = [128, 128, 10].map(|n| Param::new(noise(&[128, n], n as u64, device)));
+        let _held = holds.then(|| weights.each_ref().map(Param::value));
+        let layer = |h: Tensor, weight: &Param| (h.matmul(&weight.value()) * 0.1).gelu();
+        let logits = weights.iter().fold(noise(&[batch, 128], 1, device), layer);
+        let gradients = logits.cross_entropy(&labels(&[batch], 10, device)).backward()?;
+        drop(logits);
+        Sgd::new(&weights, 0.5).step(gradients)?;
+        Ok(weights.iter().flat_map(|weight| read(&weight.value())).collect())
+    };
+    // Somewhere among these sizes, each further round begins to pay.
+    for batch in (256..1280).step_by(16) {
+        tolerance::assert_same_bits(&step(batch, true)?, &step(batch, false)?, "weights");
+    }
     Ok(())
 }

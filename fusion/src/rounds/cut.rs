@@ -37,10 +37,10 @@ impl Cut {
         let inputs = node.inputs.iter().enumerate();
         let axes =
             inputs.flat_map(|(position, &input)| (0..rank(input)).map(move |n| (position, n)));
-        let cuts = axes.filter_map(|by| {
+        let mut cuts = axes.filter_map(|by| {
             Self::of(graph, node, by).filter(|cut| cut.inputs[by.0] == Some(by.1))
         });
-        cuts.filter(|cut| cut.result == Parts::Along(axis)).last()
+        cuts.rfind(|cut| cut.result == Parts::Along(axis))
     }
 
     /// Whether each axis that is cut has the same number of indices for each of so many items.
