@@ -32,6 +32,12 @@ pub enum Failure {
 }
 
 impl Compiled {
+    /// What it counts for in a cache, if it was made for so many nodes. In rounds, it may have far
+    /// more launches than that.
+    pub fn weight(&self, nodes: usize) -> usize {
+        nodes.max(4 * self.first_nodes.len()) + 16
+    }
+
     /// Runs the plan and gives its slots. After a failure the graph has all its buffers again.
     pub fn launch(
         &self,

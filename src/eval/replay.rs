@@ -188,7 +188,8 @@ impl Replays {
         if lesson.old == old
             && let Some(replay) = Replay::of(&lesson, compiled, job, graph, new)
         {
-            self.known.insert(lesson.key, Arc::new(replay), job.order.len() + 16);
+            let weight = replay.compiled.weight(job.order.len());
+            self.known.insert(lesson.key, Arc::new(replay), weight);
         }
     }
 }

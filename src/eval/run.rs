@@ -223,7 +223,11 @@ impl Evaluator {
         let Plan { slots, outputs, .. } = plan;
         let compiled = Arc::new(Compiled { code, slots, outputs, first_nodes, log });
         self.stats.plans_built += 1;
-        self.plans.insert(self.key[..].into(), compiled.clone(), self.job.order.len() + 16);
+        self.plans.insert(
+            self.key[..].into(),
+            compiled.clone(),
+            compiled.weight(self.job.order.len()),
+        );
         Ok(compiled)
     }
 }
