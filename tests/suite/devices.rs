@@ -39,7 +39,7 @@ fn uploads_in_flight_keep_their_contents() -> Result<()> {
 #[test]
 fn arithmetic_has_the_bits_of_the_cpu() {
     if is_wgpu() {
-        return eprintln!("skipped: WGSL promises less than IEEE 754");
+        return skip("WGSL promises less than IEEE 754");
     }
     let portable =
         fusegrad::CpuOptions { path: Some(fusegrad::CpuPath::Portable), threads: Some(1) };

@@ -227,7 +227,7 @@ fn all_cpu_paths_give_the_same_bits() {
     let on = |path| Device::cpu_with(CpuOptions { path: Some(path), threads: None }).unwrap();
     let devices: Vec<Device> = CpuPath::available().map(on).collect();
     if devices.len() == 1 {
-        return eprintln!("skipped: this machine has one CPU path");
+        return skip("this machine has one CPU path");
     }
     assert_devices_agree(&devices);
 }

@@ -16,6 +16,8 @@ pub use mlp::Mlp;
 pub use process::{child, is_child};
 pub use rng::Rng;
 
+use std::fmt::Display;
+use std::io::Write;
 use std::sync::LazyLock;
 
 pub const FLOATS: &[DType] = &[F32, F64, F16, BF16];
@@ -74,11 +76,18 @@ pub fn at_each_level(mut test: impl FnMut(&Device) -> Result<()>) {
     }
 }
 
+/// Says that the running test, or a case of it, cannot run. Rust's test runner has no such verdict and
+/// hides what a test prints, so this writes past it.
+pub fn skip(reason: impl Display) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    let _ = writeln!(std::io::stderr(), "test {test} ... SKIPPED: {reason}");
+}
+
 /// Whether a case in this type can run. If not, it is reported as skipped.
 pub fn runs(device: &Device, dtype: DType) -> bool {
     let is_supported = device.supports(dtype);
     if !is_supported {
-        eprintln!("skipped: {device} has no {dtype}");
+        skip(format!("{device} has no {dtype}"));
     }
     is_supported
 }

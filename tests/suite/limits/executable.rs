@@ -25,7 +25,7 @@ fn generates_code(device: &Device) -> bool {
     let name = device.to_string();
     let generates = name.contains("(avx2,") || name.contains("(avx512,");
     if !generates {
-        eprintln!("skipped: {name} generates no code");
+        skip(format!("{name} generates no code"));
     }
     generates
 }
@@ -36,16 +36,16 @@ fn forbid(rights: i32, verdict: u32) -> bool {
     let instruction =
         |code: u32, k: u32, [jt, jf]: [u8; 2]| sock_filter { code: code as u16, jt, jf, k };
     let load = |offset: usize| instruction(BPF_LD | BPF_W | BPF_ABS, offset as u32, [0, 0]);
-    let skip =
+    let jump =
         |value: i64, if_equal_or_not| instruction(BPF_JMP | BPF_JEQ, value as u32, if_equal_or_not);
     let mut filter = [
         load(offset_of!(seccomp_data, nr)),
-        skip(libc::SYS_mmap, [1, 0]),
-        skip(libc::SYS_mprotect, [0, 4]),
+        jump(libc::SYS_mmap, [1, 0]),
+        jump(libc::SYS_mprotect, [0, 4]),
         // Both calls take the rights as their third argument.
         load(offset_of!(seccomp_data, args) + 2 * size_of::<u64>()),
         instruction(BPF_ALU | BPF_AND, rights as u32, [0, 0]),
-        skip(rights.into(), [0, 1]),
+        jump(rights.into(), [0, 1]),
         instruction(BPF_RET, verdict, [0, 0]),
         instruction(BPF_RET, libc::SECCOMP_RET_ALLOW, [0, 0]),
     ];
@@ -57,7 +57,7 @@ fn forbid(rights: i32, verdict: u32) -> bool {
                 == 0
     };
     if !is_installed {
-        eprintln!("skipped: this system has no seccomp filters");
+        skip("this system has no seccomp filters");
     }
     is_installed
 }

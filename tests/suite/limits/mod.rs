@@ -26,7 +26,7 @@ fn alone(variables: &[(&str, &str)], test: impl FnOnce() -> Result<()>) {
 fn alone_on_the_cpu(variables: &[(&str, &str)], test: impl FnOnce(&Device) -> Result<()>) {
     match &*device_name() {
         "cpu" => alone(variables, || test(&device())),
-        other => eprintln!("skipped: the test is of the CPU, not of {other}"),
+        other => skip(format!("the test is of the CPU, not of {other}")),
     }
 }
 

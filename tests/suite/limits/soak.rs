@@ -72,7 +72,7 @@ fn training_keeps_memory_flat() {
 #[test]
 fn ever_changing_shapes_keep_memory_flat() {
     if device_name() != "cpu" && setting::<usize>("FUSEGRAD_STEPS").is_none() {
-        return eprintln!("skipped: a GPU compiles for too long; set FUSEGRAD_STEPS");
+        return skip("a GPU compiles for too long; set FUSEGRAD_STEPS");
     }
     alone(&[], || {
         let (device, steps, mut rng) = (device(), steps(4000), Rng::new(0));

@@ -260,7 +260,7 @@ fn built_in_descriptions_agree_with_their_sources() -> Result<()> {
     for (name, operation) in &built_in.operations {
         for (variant, own) in &operation.variants {
             if !device.can_run(&built_in.resolve(name, variant)?) {
-                eprintln!("skipped: {device} cannot run {name}/{variant}");
+                skip(format!("{device} cannot run {name}/{variant}"));
                 continue;
             }
             let source = &device.sources(&own.wgsl)?[0];

@@ -112,7 +112,7 @@ fn a_call_must_agree_with_its_description() -> Result<()> {
             &["arrayLength"],
         );
     } else {
-        eprintln!("skipped: {device} has no shader-f16");
+        skip(format!("{device} has no shader-f16"));
     }
     Ok(())
 }
