@@ -1,7 +1,8 @@
 //! Gives each value a slot in scratch memory, reusing the slots of values that are dead.
 
 use super::arithmetic::CHUNK;
-use crate::cpu::routine::Read;
+use super::direct::{self, Direct};
+use crate::cpu::routine::Spec;
 use crate::cpu::routine::stage::{Stage, stages};
 use crate::ir::{Instr, Program, Ty};
 
@@ -17,6 +18,8 @@ pub struct Slot {
     pub offset: usize,
     pub stage: Stage,
     pub ty: Ty,
+    /// Where it lives instead, in a tile for which that cursor is [`Direct`].
+    pub cursor: u8,
 }
 
 /// An instruction with its slots. Those of operands that it lacks repeat the result's.
@@ -33,6 +36,7 @@ pub struct Layout {
     /// Where the steps of each [`Stage`] start.
     pub stage_starts: [usize; 3],
     pub outputs: Vec<Slot>,
+    pub direct: Direct,
     /// The most elements that a tile holds.
     pub lanes: usize,
     /// The offset behind the last slot.
@@ -46,8 +50,8 @@ pub fn lane_bytes(ty: Ty) -> usize {
 
 impl Layout {
     /// Lays `program` out from offset `start`, for tiles of `lanes` or else of what suits it.
-    pub fn new(program: &Program, reads: &[Read], start: usize, lanes: Option<usize>) -> Self {
-        let stages = stages(program, reads);
+    pub fn new(program: &Program, spec: &Spec, start: usize, lanes: Option<usize>) -> Self {
+        let stages = stages(program, &spec.reads);
         let mut fills_tile: Vec<bool> = stages.iter().map(|&stage| stage != Stage::Call).collect();
         for (value, _) in &program.outputs {
             fills_tile[value.index()] = true;
@@ -66,6 +70,8 @@ impl Layout {
             slot.offset = start + slot.offset * lanes;
         }
 
+        let direct = Direct::assign(program, &spec.writes, &mut slots);
+
         let mut steps: [Vec<Step>; 3] = Default::default();
         for (&(instr, _), &result) in program.instrs.iter().zip(&slots) {
             let mut operands = [result; 3];
@@ -80,6 +86,7 @@ impl Layout {
             steps: steps.into_iter().flatten().collect(),
             stage_starts,
             outputs,
+            direct,
             lanes,
             end: tiles_start + tile_bytes * pitch,
         }
@@ -117,7 +124,7 @@ fn one_lane_slots(
             *taken += lane_bytes(ty);
             *taken - lane_bytes(ty)
         });
-        slots.push(Slot { offset, stage, ty });
+        slots.push(Slot { offset, stage, ty, cursor: direct::NONE });
     }
     (slots, taken)
 }

@@ -2,6 +2,7 @@
 //! next, so that dispatch costs little. A tile is a piece of a long row, or several short rows.
 
 mod arithmetic;
+mod direct;
 mod layout;
 mod transfer;
 
@@ -11,6 +12,7 @@ use crate::DType;
 use crate::cpu::Isa;
 use crate::ir::{Instr, Ty};
 use arithmetic::{CHUNK, Lanes, Source, mask};
+use direct::Cursors;
 use layout::{Layout, Slot, lane_bytes};
 
 /// Scratch starts with the running total of each output, in this many bytes.
@@ -33,6 +35,7 @@ struct Tile {
     rows: usize,
     column: usize,
     columns: usize,
+    direct: Cursors,
 }
 
 /// One call. Its methods rely on the promises made to [`Interpreter::run`], and on `scratch`
@@ -49,11 +52,11 @@ struct Call<'a> {
 impl Interpreter {
     /// `isa` must be available.
     pub fn new(spec: &Spec, isa: Isa) -> Self {
-        let Spec { program, reads, writes } = spec;
+        let Spec { program, writes, .. } = spec;
         let start = (writes.len() * TOTAL_BYTES).next_multiple_of(scratch::ALIGNMENT);
         let common_case = program.common_case();
-        let common = Layout::new(common_case.as_ref().unwrap_or(program), reads, start, None);
-        let rare = common_case.map(|_| Layout::new(program, reads, common.end, Some(common.lanes)));
+        let common = Layout::new(common_case.as_ref().unwrap_or(program), spec, start, None);
+        let rare = common_case.map(|_| Layout::new(program, spec, common.end, Some(common.lanes)));
         let dtypes = program.outputs.iter().map(|output| output.1);
         let outputs = dtypes.zip(writes.iter().copied()).collect();
         Self { isa, inputs: program.inputs.clone(), outputs, common, rare }
@@ -94,11 +97,15 @@ impl Call<'_> {
     fn run(&self) {
         let Interpreter { common, rare, .. } = self.interpreter;
         let tile_rows = (common.lanes / self.columns).max(1);
+        let direct = common.direct.among(self.cursors, self.columns);
         for row in (0..self.rows).step_by(tile_rows) {
             for column in (0..self.columns).step_by(common.lanes) {
                 let rows = tile_rows.min(self.rows - row);
                 let columns = common.lanes.min(self.columns - column);
-                let tile = Tile { row, rows, column, columns };
+                // Steps take whole chunks, which must not reach past the tile.
+                let is_whole = (rows * columns).is_multiple_of(CHUNK);
+                let direct = if is_whole { direct[usize::from(rows > 1)] } else { 0 };
+                let mut tile = Tile { row, rows, column, columns, direct };
                 let mut outermost = match (row, column) {
                     (0, 0) => Stage::Call,
                     (_, 0) => Stage::Row,
@@ -111,7 +118,7 @@ impl Call<'_> {
                     self.evaluate(layout, outermost, tile);
                     match fallback.take() {
                         Some(rare) if self.is_rare(tile) => {
-                            (layout, outermost) = (rare, Stage::Call)
+                            (layout, outermost, tile.direct) = (rare, Stage::Call, 0)
                         }
                         _ => break,
                     }
@@ -125,18 +132,22 @@ impl Call<'_> {
     #[inline(always)]
     fn evaluate(&self, layout: &Layout, outermost: Stage, tile: Tile) {
         for step in &layout.steps[layout.stage_starts[outermost as usize]..] {
-            let (result, ty) = (self.address(step.result), step.result.ty);
+            let (result, ty) = (self.address(step.result, tile), step.result.ty);
             let lanes = if tile.varies(step.result) { tile.lanes() } else { CHUNK };
             match step.instr {
                 Instr::Const(bits) => self.broadcast(bits, step.result),
                 Instr::Scalar(index) => self.broadcast(self.scalars[index as usize], step.result),
+                Instr::Load(input) if tile.lies_at(step.result, input as usize) => {}
                 Instr::Load(input) => self.read_input(input as usize, step.result, tile),
                 ref instr => {
-                    let source =
-                        |slot| Source { start: self.address(slot), advances: tile.varies(slot) };
+                    let source = |slot| Source {
+                        start: self.address(slot, tile),
+                        advances: tile.varies(slot),
+                    };
                     let [a, b, c] = step.operands;
                     let operands = [source(a), source(b), source(c)];
-                    // SAFETY: a slot has its value's type, and holds a whole tile if that varies.
+                    // SAFETY: a slot has its value's type, and holds a whole tile if that varies. So
+                    // does a direct operand, of whose tile the chunks cover no more.
                     let lanes = unsafe { Lanes::new(result, operands, lanes.div_ceil(CHUNK)) };
                     lanes.compute(instr, a.ty, ty);
                 }
@@ -146,7 +157,7 @@ impl Call<'_> {
 
     #[inline(always)]
     fn broadcast(&self, bits: u64, slot: Slot) {
-        let address = self.address(slot);
+        let address = self.scratch.wrapping_add(slot.offset);
         // SAFETY: every slot holds a chunk.
         unsafe {
             match slot.ty {
@@ -171,7 +182,7 @@ impl Call<'_> {
             let row = cursor.row(tile.row + run);
             // SAFETY: the tile lies inside the input, and fits the slot.
             unsafe {
-                let lanes = self.address(slot).add(run * length * width);
+                let lanes = self.address(slot, tile).add(run * length * width);
                 if is_splat {
                     transfer::load(dtype, row, lanes, 1);
                     transfer::fill(width, lanes, lanes, length);
@@ -188,7 +199,8 @@ impl Call<'_> {
         let slot = self.interpreter.common.outputs[self.interpreter.outputs.len()];
         let count = if tile.varies(slot) { tile.lanes() } else { 1 };
         // SAFETY: the slot holds that many masks.
-        let masks = unsafe { std::slice::from_raw_parts(self.address(slot).cast::<u32>(), count) };
+        let masks =
+            unsafe { std::slice::from_raw_parts(self.address(slot, tile).cast::<u32>(), count) };
         masks.iter().fold(0, |any, mask| any | mask) != 0
     }
 
@@ -196,8 +208,12 @@ impl Call<'_> {
     fn write_outputs(&self, layout: &Layout, tile: Tile) {
         let outputs = &self.interpreter.outputs;
         for (output, (&(dtype, write), &slot)) in outputs.iter().zip(&layout.outputs).enumerate() {
-            let cursor = self.cursors[self.cursors.len() - outputs.len() + output];
-            let (lanes, width) = (self.address(slot), lane_bytes(slot.ty));
+            let number = self.cursors.len() - outputs.len() + output;
+            if tile.lies_at(slot, number) {
+                continue;
+            }
+            let cursor = self.cursors[number];
+            let (lanes, width) = (self.address(slot, tile), lane_bytes(slot.ty));
             // SAFETY: an output's slot holds a whole tile, and the tile lies inside the output.
             unsafe {
                 if !tile.varies(slot) {
@@ -227,14 +243,26 @@ impl Call<'_> {
     }
 
     #[inline(always)]
-    fn address(&self, slot: Slot) -> *mut u8 {
-        self.scratch.wrapping_add(slot.offset)
+    fn address(&self, slot: Slot, tile: Tile) -> *mut u8 {
+        if !tile.is_direct(slot) {
+            return self.scratch.wrapping_add(slot.offset);
+        }
+        let row = self.cursors[usize::from(slot.cursor)].row(tile.row);
+        row.wrapping_add(tile.column * lane_bytes(slot.ty))
     }
 }
 
 impl Tile {
     fn lanes(self) -> usize {
         self.rows * self.columns
+    }
+
+    fn is_direct(self, slot: Slot) -> bool {
+        self.direct >> slot.cursor & 1 == 1
+    }
+
+    fn lies_at(self, slot: Slot, cursor: usize) -> bool {
+        self.is_direct(slot) && usize::from(slot.cursor) == cursor
     }
 
     /// Whether the slot's value differs across the tile. If not, only one chunk of it is computed.

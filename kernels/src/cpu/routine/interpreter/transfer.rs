@@ -178,6 +178,8 @@ fn fold_run<T: Copy>(lanes: &[T], before: Option<T>, f: impl Fn(T, T) -> T) -> T
                     totals[lane] = f(totals[lane], chunk[lane]);
                 }
             }
+            // Or the compiler would vectorize the loop above as narrowly as the last levels.
+            totals = std::hint::black_box(totals);
             for level in (0..CHUNK.ilog2()).rev() {
                 for lane in 0..1 << level {
                     totals[lane] = f(totals[lane], totals[lane + (1 << level)]);
