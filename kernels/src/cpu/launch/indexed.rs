@@ -1,7 +1,8 @@
 //! Launches whose addresses depend on data: index checks, gathers and scatters.
 
+use super::runs::{for_each, for_each_run};
 use super::{Context, elements, share, task_count};
-use crate::{DType, Error, IndexedAxis, Kernel, Launch, Layout};
+use crate::{DType, Error, IndexedAxis, Kernel, Launch};
 use std::ops::Range;
 
 /// Up to this many additions to one element need no correction for rounding.
@@ -36,43 +37,14 @@ pub unsafe fn run(launch: &Launch, context: Context<'_>, number: usize) -> Resul
             Kernel::ScatterAdd(axis) => match dtype {
                 DType::F32 => scatter_floats::<f32>(launch, context, axis),
                 DType::F64 => scatter_floats::<f64>(launch, context, axis),
-                DType::I64 => scatter(launch, context, axis, |_, a: u64, b| a.wrapping_add(b)),
-                DType::I32 | DType::U32 => {
-                    scatter(launch, context, axis, |_, a: u32, b| a.wrapping_add(b))
-                }
-                DType::I8 | DType::U8 => {
-                    scatter(launch, context, axis, |_, a: u8, b| a.wrapping_add(b))
-                }
+                DType::I64 => scatter(launch, context, axis, u64::wrapping_add),
+                DType::I32 | DType::U32 => scatter(launch, context, axis, u32::wrapping_add),
+                DType::I8 | DType::U8 => scatter(launch, context, axis, u8::wrapping_add),
                 _ => unsupported(),
             },
             _ => unreachable!("the other kernels have programs"),
         }
     }
-}
-
-/// Calls `f` for each run of a range of indices along the last axis, with its first position in
-/// each layout, its steps and its length.
-#[inline(always)]
-fn for_each_run<const N: usize>(
-    layouts: [&Layout; N],
-    mut range: Range<usize>,
-    mut f: impl FnMut([isize; N], [isize; N], usize),
-) {
-    let length = layouts[0].shape.last().copied().unwrap_or(1);
-    let steps = layouts.map(|layout| layout.strides.last().copied().unwrap_or(0));
-    while !range.is_empty() {
-        let count = range.len().min(length - range.start % length);
-        f(layouts.map(|layout| layout.position(range.start) as isize), steps, count);
-        range.start += count;
-    }
-}
-
-/// Calls `f` with the position in each layout, for all indices in row-major order.
-#[inline(always)]
-fn for_each<const N: usize>(layouts: [&Layout; N], mut f: impl FnMut([isize; N])) {
-    for_each_run(layouts, 0..layouts[0].count(), |first, steps, count| {
-        (0..count as isize).for_each(|n| f(std::array::from_fn(|k| first[k] + n * steps[k])));
-    });
 }
 
 unsafe fn check<T: Copy + Into<i64>>(
@@ -131,24 +103,60 @@ unsafe fn gather<T: Copy>(launch: &Launch, context: Context<'_>, axis: IndexedAx
     });
 }
 
-/// Replaces each target by `add(position, target, addend)`, in row-major order.
+/// Shares out the targets, so that each gets its additions in the same order on any number of threads.
 unsafe fn scatter<T: Copy>(
     launch: &Launch,
     context: Context<'_>,
     axis: IndexedAxis,
-    mut add: impl FnMut(usize, T, T) -> T,
+    add: impl Fn(T, T) -> T + Sync,
 ) -> Result<(), Error> {
+    let (shape, count) = (launch.shape(), launch.inputs[0].layout.count());
+    let outer: usize = shape[..axis.axis].iter().product();
+    let tasks = task_count(launch, context.threads.count()).min(context.threads.count());
+    // Where there are few outer indices, each task goes through all the rows and takes its own.
+    let shares_rows = outer < tasks && row_steps(launch) == [1, 0, 1];
+    let tasks = if shares_rows { tasks } else { tasks.min(outer) };
+    context.threads.run(tasks, &|task| {
+        let Range { start, end } = share(outer, task, tasks);
+        let part = match shares_rows {
+            true => [0..count, share(axis.size, task, tasks)],
+            false => [start * (count / outer)..end * (count / outer), 0..axis.size],
+        };
+        // SAFETY: the caller's, and no two tasks have a target in common.
+        unsafe { scatter_part(launch, context, axis, part, |_, total, addend| add(total, addend)) }
+    });
+    Ok(())
+}
+
+/// The steps of a scatter's addends, indices and targets along its last axis.
+fn row_steps(launch: &Launch) -> [isize; 3] {
+    let operands = [&launch.inputs[0], &launch.inputs[1], &launch.outputs[0]];
+    operands.map(|operand| operand.layout.strides.last().copied().unwrap_or(0))
+}
+
+/// Replaces each target by `add(position, target, addend)`, for a range of the addends in row-major order.
+/// Of whole rows, it takes only those whose index is among `rows`.
+unsafe fn scatter_part<T: Copy>(
+    launch: &Launch,
+    context: Context<'_>,
+    axis: IndexedAxis,
+    [addends, rows]: [Range<usize>; 2],
+    mut add: impl FnMut(usize, T, T) -> T,
+) {
     let (addend, index, output) = (&launch.inputs[0], &launch.inputs[1], &launch.outputs[0]);
     let (from, to) = (elements::<T>(addend, context), elements::<T>(output, context));
     let indices = elements::<u32>(index, context);
     let layouts = [&addend.layout, &index.layout, &output.layout];
     // SAFETY: the layouts lie inside their slots, the output's however far it is displaced.
-    for_each_run(layouts, 0..layouts[0].count(), |[read, at, write], steps, count| unsafe {
+    for_each_run(layouts, addends, |[read, at, write], steps, count| unsafe {
         let target = |n: isize| {
             write + n * steps[2] + displacement(*indices.offset(at + n * steps[1]), axis)
         };
         if steps == [1, 0, 1] {
             // One index takes a whole row.
+            if !rows.contains(&(*indices.offset(at) as usize).min(axis.size - 1)) {
+                return;
+            }
             let (first, addends) =
                 (target(0), std::slice::from_raw_parts(from.offset(read), count));
             let totals = std::slice::from_raw_parts_mut(to.offset(first), count);
@@ -165,7 +173,6 @@ unsafe fn scatter<T: Copy>(
                 add(target as usize, *to.offset(target), *from.offset(read + n * steps[0]));
         }
     });
-    Ok(())
 }
 
 /// Whether the indices are one line, of which no value comes too often for plain additions.
@@ -198,7 +205,7 @@ where
     // SAFETY: the caller's.
     if is_short || unsafe { has_few_repeats(launch, context, axis) } {
         // SAFETY: the caller's.
-        return unsafe { scatter(launch, context, axis, |_, a: T, b| a + b) };
+        return unsafe { scatter(launch, context, axis, T::add) };
     }
     let targets = (launch.outputs[0].layout.extent().1 + displacement(u32::MAX, axis)) as usize + 1;
     let mut errors = Vec::new();
@@ -215,5 +222,8 @@ where
         sum
     };
     // SAFETY: the caller's.
-    unsafe { scatter(launch, context, axis, add) }
+    unsafe {
+        scatter_part(launch, context, axis, [0..launch.inputs[0].layout.count(), 0..axis.size], add)
+    }
+    Ok(())
 }

@@ -5,9 +5,11 @@ mod map;
 mod pass;
 mod product;
 mod reduce;
+mod runs;
 mod scan;
 mod scratch;
 mod sort;
+mod spread;
 mod stage;
 
 use super::compiler::Compiler;
@@ -41,6 +43,7 @@ pub enum Prepared {
     Map(map::Map),
     Reduce(reduce::Reduce),
     Product(Box<product::Product>),
+    Spread(Launch),
     Scan(Launch),
     Sort(Launch),
     Indexed(Launch),
@@ -49,6 +52,9 @@ pub enum Prepared {
 impl Prepared {
     pub fn new(launch: &Launch, compiler: &Compiler, threads: usize) -> Self {
         match &launch.kernel {
+            Kernel::Map(program) if spread::applies(launch, program) => {
+                Self::Spread(launch.clone())
+            }
             Kernel::Map(program) => Self::Map(map::Map::new(launch, program, compiler, threads)),
             Kernel::Reduce { program, .. } => {
                 Self::Reduce(reduce::Reduce::new(launch, program, compiler, threads))
@@ -74,6 +80,7 @@ impl Prepared {
                 Self::Map(map) => map.run(context),
                 Self::Reduce(reduce) => reduce.run(context),
                 Self::Product(product) => product.run(context),
+                Self::Spread(launch) => spread::run(launch, context),
                 Self::Scan(launch) => return scan::run(launch, context),
                 Self::Sort(launch) => return sort::run(launch, context),
                 Self::Indexed(launch) => return indexed::run(launch, context, number),
