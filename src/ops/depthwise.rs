@@ -54,9 +54,11 @@ impl Depthwise {
             }
             None => (&spread * self.like_windows(weight)?).overlaid(&self.slides, x.shape()?)?,
         };
-        let (order, sums) =
-            (self.channels_last(), (windows * spread).sum_to(self.like_windows(weight)?.shape()?)?);
-        let sums = sums.reshape(weight.permuted(order)?.shape()?);
+        // A sum for each place in the window. They share the upstream, and so a kernel.
+        let (order, channels) = (self.channels_last(), weight.shape()?[0]);
+        let sum = |tap: Tensor| (tap * &spread).sum_to(&[channels]);
+        let sums = windows.taps(&self.slides).into_iter().map(sum).collect::<Result<Vec<_>>>()?;
+        let sums = Tensor::concat(sums, 0).reshape(weight.permuted(order)?.shape()?);
         Ok([for_input, sums.permuted(order.inverse(weight.rank()?))?])
     }
 }

@@ -153,7 +153,7 @@ impl<'w> Regions<'w> {
     fn suit_each_other(&self, a: usize, b: usize) -> bool {
         let read = |id: usize| {
             let uses = self.region(id).tasks.iter().flat_map(|&task| self.work.tasks[task].uses());
-            uses.filter(|used| used.layout.count() == self.work.tasks[used.task].count())
+            uses.filter(|used| used.layout.count() == used.layout.distinct())
         };
         match [a, b].map(|id| &self.region(id).space.core) {
             [Core::None, Core::None] => true,
