@@ -2,9 +2,10 @@
 
 use crate::regions::{Boundary, Regions};
 use crate::rounds::Rounds;
+use crate::schedule::{schedule, scratch_bytes};
 use crate::waits::Waits;
 use crate::work::Arg;
-use crate::{Graph, Kind, buffers, composite, generate, schedule, simplify};
+use crate::{Graph, Kind, buffers, composite, generate, simplify};
 use fusegrad_kernels::{Launch, Limits, Op, Overlap, Place};
 use std::collections::BTreeSet;
 
@@ -73,16 +74,29 @@ impl Plan {
     /// Plans `graph` for a back end with these limits.
     pub fn new(graph: &Graph, level: FusionLevel, limits: Limits) -> Self {
         let (graph, origins) = composite::expand(graph);
-        let work = simplify::simplify(&graph, &[], level, limits).traced_to(&origins);
+        let work = simplify::simplify(&graph, &[], level, limits);
         let whole = Regions::form(&work, level, limits);
         if let (FusionLevel::Full, Overlap::Strands(strands)) = (level, limits.overlap)
-            && let Some(rounds) = Rounds::of(&graph, schedule::scratch_bytes(&whole), strands)
+            && let Some(rounds) = Rounds::of(&graph, |of| scratch_bytes(&whole, of), strands)
         {
             let work = simplify::simplify(&rounds.graph, &rounds.starts, level, limits);
-            let work = work.traced_to(&rounds.origins).traced_to(&origins);
-            return Self::of(&Regions::form(&work, level, limits), &rounds.strands, limits.overlap);
+            let plan =
+                Self::of(&Regions::form(&work, level, limits), &rounds.strands, limits.overlap);
+            return plan.traced_to(&rounds.origins).traced_to(&origins);
         }
-        Self::of(&whole, &[None], limits.overlap)
+        Self::of(&whole, &[None], limits.overlap).traced_to(&origins)
+    }
+
+    /// The same, with each graph node replaced by its entry in `nodes`.
+    fn traced_to(mut self, nodes: &[usize]) -> Self {
+        for slot in &mut self.slots {
+            if let Slot::Given { node, .. } = slot {
+                *node = nodes[*node];
+            }
+        }
+        let ops = self.origins.iter_mut().flat_map(|origin| &mut origin.ops);
+        ops.for_each(|(_, node)| *node = nodes[*node]);
+        self
     }
 
     /// `strands` has that of each round.
@@ -90,7 +104,7 @@ impl Plan {
         let work = regions.work;
         let (mut launches, mut origins) = (Vec::new(), Vec::new());
         let mut writers = vec![Vec::new(); work.tasks.len()];
-        for id in schedule::schedule(regions) {
+        for id in schedule(regions) {
             for launch in generate::launches(regions, id) {
                 let mut origin = Origin::of(regions, id);
                 for operand in launch.reads() {

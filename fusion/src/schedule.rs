@@ -28,9 +28,9 @@ pub fn schedule(regions: &Regions<'_>) -> Vec<usize> {
     in_order(regions, &edges)
 }
 
-/// The most bytes that pass between kernels at one time. It ignores which inputs may be overwritten, so
-/// that what is decided by it does not change with the handles that a user holds.
-pub fn scratch_bytes(regions: &Regions<'_>) -> usize {
+/// The most bytes of the chosen nodes that pass between kernels at one time. It ignores which inputs may
+/// be overwritten, so that what is decided by it does not change with the handles that a user holds.
+pub fn scratch_bytes(regions: &Regions<'_>, is_chosen: &dyn Fn(usize) -> bool) -> usize {
     let (work, order) = (regions.work, in_order(regions, &regions.edges));
     let mut places = vec![0; work.tasks.len()];
     order.iter().enumerate().for_each(|(place, &id)| places[id] = place);
@@ -39,7 +39,8 @@ pub fn scratch_bytes(regions: &Regions<'_>) -> usize {
         let place = |task: usize| places[regions.owner[task]];
         let last = work.readers[number].iter().map(|&reader| place(reader)).max();
         let has_buffer = task.is_computed() && task.target.is_none() && !work.is_output[number];
-        if let Some(last) = last.filter(|&last| has_buffer && last > place(number)) {
+        let counts = |&last: &usize| has_buffer && last > place(number) && is_chosen(task.origin);
+        if let Some(last) = last.filter(counts) {
             changes[place(number)] += task.bytes() as i128;
             changes[last + 1] -= task.bytes() as i128;
         }

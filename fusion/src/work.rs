@@ -125,19 +125,6 @@ impl Use {
 }
 
 impl Work {
-    /// The same, with each origin replaced by its entry in `origins`.
-    pub fn traced_to(mut self, origins: &[usize]) -> Self {
-        for task in &mut self.tasks {
-            task.origin = origins[task.origin];
-            for arg in &mut task.args {
-                if let Arg::Apply { origin, .. } = arg {
-                    *origin = origins[*origin];
-                }
-            }
-        }
-        self
-    }
-
     /// Keeps the tasks that the outputs depend on.
     pub fn new(tasks: Vec<Task>, mut outputs: Vec<Option<usize>>) -> Self {
         let mut live = vec![false; tasks.len()];

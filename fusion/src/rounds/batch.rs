@@ -119,7 +119,7 @@ impl Batch {
         })
     }
 
-    fn is_in_parts(&self, node: usize) -> bool {
+    pub fn is_in_parts(&self, node: usize) -> bool {
         matches!(self.roles[node], Role::Cut(Cut { result: Parts::Along(_), .. }))
     }
 

@@ -43,19 +43,24 @@ pub struct Rounds {
 }
 
 impl Rounds {
-    /// For a graph that takes `scratch` bytes besides its inputs and outputs, if it has a batch that is
-    /// worth cutting into so many `strands`.
-    pub fn of(graph: &Graph, scratch: usize, strands: usize) -> Option<Self> {
-        let each = scratch / strands;
-        if each <= if strands == 1 { ROUND_BYTES } else { LEAST_STRAND_BYTES } {
-            return None;
-        }
-        let batch = Batch::find(graph)?;
+    /// For a graph with a batch that is worth cutting into so many `strands`. `scratch_of` gives the most
+    /// bytes that the chosen nodes take at one time, besides the graph's inputs and outputs.
+    pub fn of(
+        graph: &Graph,
+        scratch_of: impl Fn(&dyn Fn(usize) -> bool) -> usize,
+        strands: usize,
+    ) -> Option<Self> {
+        let least = if strands == 1 { ROUND_BYTES } else { LEAST_STRAND_BYTES };
+        let share = |bytes: usize| Some(bytes / strands).filter(|&each| each > least);
+        let scratch = scratch_of(&|_| true);
+        let batch = share(scratch).and_then(|_| Batch::find(graph))?;
         let longest = batch.items.div_ceil(strands);
         let is_even = 8 * batch.items >= 7 * longest * strands;
         if !is_even || batch.cut_bytes(graph) < scratch || batch.joined_bytes(graph) > scratch / 4 {
             return None;
         }
+        // Rounds do not shrink the rest, such as quantized weights.
+        let each = share(scratch_of(&|node| batch.is_in_parts(node)))?;
         let worthwhile = each / batch.repeated_bytes(graph).div_ceil(MOST_REPEATED).max(1);
         let affordable = MOST_NODES / strands / batch.cuts().count().max(1);
         let bounds = [longest, worthwhile, affordable, MOST_ROUNDS_PER_STRAND];
