@@ -1,28 +1,31 @@
-//! Which launches wait for which, on a device where independent ones overlap.
+//! Which launches may run beside which, on a device where independent ones overlap.
+//!
+//! Only those whose results nothing reads are considered, such as the update of a weight: they can run
+//! beside the rest of the backward pass. Keeping buffers apart for the others costs memory and gains nothing.
 
 use crate::plan::Origin;
 
 /// A launch is taken to be over once so many more have started.
-const IN_FLIGHT: usize = 6;
+const IN_FLIGHT: usize = 3;
 
 pub struct Waits {
-    /// For each launch, bit `n` says that it waits for the one `n` places before it. Bit 0 is set.
-    recent: Vec<u32>,
+    /// Whether another launch reads each one's results.
+    is_read: Vec<bool>,
 }
 
 impl Waits {
     pub fn of(origins: &[Origin]) -> Self {
-        let mut recent: Vec<u32> = Vec::with_capacity(origins.len());
-        for (number, Origin { sources, .. }) in origins.iter().enumerate() {
-            let near = sources.range(number.saturating_sub(IN_FLIGHT)..);
-            recent.push(near.fold(1, |bits, &source| bits | recent[source] << (number - source)));
-        }
-        Self { recent }
+        let mut is_read = vec![false; origins.len()];
+        origins
+            .iter()
+            .flat_map(|origin| &origin.sources)
+            .for_each(|&source| is_read[source] = true);
+        Self { is_read }
     }
 
-    /// Whether one of these earlier launches, which are in order, may be running beside `launch`.
-    pub fn overlaps(&self, launch: usize, earlier: &[usize]) -> bool {
-        let distances = earlier.iter().rev().map(|other| launch - other);
-        distances.take_while(|&n| n <= IN_FLIGHT).any(|n| self.recent[launch] >> n & 1 == 0)
+    /// Whether one of the `others`, which are in order and none later than `launch`, may run beside it.
+    pub fn overlaps(&self, launch: usize, others: &[usize]) -> bool {
+        let mut recent = others.iter().rev().take_while(|&&other| launch - other <= IN_FLIGHT);
+        recent.any(|&other| other != launch && !self.is_read[other])
     }
 }
