@@ -24,7 +24,7 @@ const CLASSES_PER_DOUBLING: usize = 4;
 /// The pool holds at most twice the most that was ever in use, and this much more.
 const SPARE_BYTES: usize = 16 << 20;
 
-/// From this size on, asking how much memory the machine has costs nothing beside the page faults.
+/// Asking how much memory the machine has, once for every so many bytes, costs nothing beside their faults.
 const CHECKED_BYTES: usize = 64 << 20;
 
 /// In debug builds these bytes follow each block. They show a write past its end, and as floats they
@@ -178,7 +178,9 @@ impl State {
 
     fn reserve(&self, class: usize, capacity: usize) -> Option<Box<Region>> {
         // A system that overcommits grants any size, and kills the process that then uses it.
-        if capacity >= CHECKED_BYTES && exceeds_machine(self.held_bytes.checked_add(capacity)?) {
+        let total = self.held_bytes.checked_add(capacity)?;
+        let is_due = total / CHECKED_BYTES > self.held_bytes / CHECKED_BYTES;
+        if is_due && exceeds_machine(total) {
             return None;
         }
         Region::new(class, capacity, self.regions_made % STAGGERS * STAGGER_BYTES).map(Box::new)
@@ -301,6 +303,13 @@ mod tests {
     #[test]
     fn the_machines_size_is_known() {
         assert!(exceeds_machine(usize::MAX) && !exceeds_machine(CHECKED_BYTES));
+    }
+
+    #[test]
+    fn small_blocks_cannot_outgrow_the_machine_either() {
+        let full = usize::MAX / 4 + 1 - 64;
+        let state = State { held_bytes: full, ..State::default() };
+        assert!(state.reserve(0, 64).is_none() && State::default().reserve(0, 64).is_some());
     }
 
     #[test]
