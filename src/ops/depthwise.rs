@@ -56,9 +56,14 @@ impl Depthwise {
         };
         // A sum for each place in the window. They share the upstream, and so a kernel.
         let (order, channels) = (self.channels_last(), weight.shape()?[0]);
-        let sum = |tap: Tensor| (tap * &spread).sum_to(&[channels]);
-        let sums = windows.taps(&self.slides).into_iter().map(sum).collect::<Result<Vec<_>>>()?;
-        let sums = Tensor::concat(sums, 0).reshape(weight.permuted(order)?.shape()?);
+        let taps = windows.taps(&self.slides);
+        // Selecting takes one kernel, where a join would take one for each sum.
+        let places = Tensor::positions(&[taps.len(), 1], x.device()?)?;
+        let mut sums = Tensor::zeros([taps.len(), channels], x.dtype()?, x.device()?);
+        for (place, tap) in taps.into_iter().enumerate() {
+            sums = places.eq(place).select((tap * &spread).sum_to(&[channels])?, sums);
+        }
+        let sums = sums.reshape(weight.permuted(order)?.shape()?);
         Ok([for_input, sums.permuted(order.inverse(weight.rank()?))?])
     }
 }

@@ -65,6 +65,27 @@ fn second_derivatives() {
 }
 
 #[test]
+fn depthwise_gradients_at_the_edges() {
+    let (each, line) = (Window { groups: 2, ..SAME }, Window { groups: 2, ..Window::default() });
+    check!(&[F32]; x = [3, 2, 9], w = [2, 1, 4] => x.conv1d(w, line));
+    check!(&[F32]; x = [3, 2, 4, 4], w = [2, 1, 1, 1] => x.conv2d(w, each));
+    check!(&[F32]; x = [0, 2, 4, 4], w = [2, 1, 3, 3] => x.conv2d(w, each));
+    check_second_order!(x = [1, 2, 4, 4], w = [2, 1, 3, 3] => x.conv2d(w, each).sin());
+}
+
+#[test]
+fn a_depthwise_weights_gradient_is_one_pass() -> Result<()> {
+    let device = device();
+    let (x, upstream) = (noise(&[2, 8, 6, 6], 1, &device), noise(&[2, 8, 5, 5], 2, &device));
+    let w = noise(&[8, 1, 2, 2], 3, &device).requires_grad();
+    let y = x.conv2d(&w, Window { groups: 8, ..Window::default() });
+    let plan = explain([&y.backward_with(&upstream)?.of(&w)?])?;
+    let sums = plan.kernels.iter().filter(|kernel| kernel.title.starts_with("reduce")).count();
+    assert!(sums == 1 && plan.kernels.len() <= 4, "{plan}");
+    Ok(())
+}
+
+#[test]
 fn half_types_sum_in_f32() {
     in_each_type(&[F16, BF16], |device, dtype| {
         let x = Tensor::ones([1, 512, 3, 3], dtype, device);
