@@ -188,7 +188,7 @@ impl<'a> Generator<'a> {
             0 => -a,
             1 => a.abs(),
             2 => a.abs().sqrt(),
-            3 => pick(self.rng, &[Val::round, Val::floor, Val::ceil, Val::sqrt])(a),
+            3 => pick(self.rng, &[Val::round, Val::floor, Val::ceil, Val::sqrt][..])(a),
             4 if a.ty() == Ty::F32 => a.round_to_f16(),
             5 => a.abs().gt(3.99).rarely().select(b / c, a),
             6 => (-a).mul_add(b, c),
