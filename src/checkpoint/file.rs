@@ -19,15 +19,14 @@ pub fn write(path: &Path, state: &State) -> Result<()> {
     let mut metadata: Metadata =
         state.entries.iter().map(|(name, entry)| (name.clone(), entry.text())).collect();
     metadata.insert(VERSION_KEY.into(), VERSION.into());
-    io::replace(path, &safetensors::encode(&tensors, &metadata)?)
+    safetensors::write(path, &tensors, &metadata)
 }
 
 /// Gives `state` the file's keys that start with `prefix`, which must be exactly its own.
 pub fn restore(path: &Path, state: &State, prefix: &str, device: &Device) -> Result<()> {
     expect_distinct_names(state)?;
-    let bytes = io::read(path)?;
     let is_wanted = |name: &str| name.starts_with(prefix);
-    let (tensors, mut metadata) = safetensors::decode(&bytes, is_wanted, device)?;
+    let (tensors, mut metadata) = safetensors::read(path, &is_wanted, device)?;
     match metadata.remove(VERSION_KEY).as_deref() {
         Some(VERSION) => {}
         Some(other) => {

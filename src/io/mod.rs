@@ -63,16 +63,15 @@ pub fn save_with_metadata<N: AsRef<str>, T: Borrow<Tensor>>(
     saving(path, || {
         let (format, tensors) = (Format::of(path)?, by_name(tensors)?);
         eval(tensors.values())?;
-        let bytes = match format {
-            Format::Safetensors => safetensors::encode(&tensors, metadata)?,
+        match format {
+            Format::Safetensors => safetensors::write(path, &tensors, metadata),
             #[cfg(feature = "npy")]
             _ if !metadata.is_empty() => bail!(Argument, "only safetensors files hold metadata"),
             #[cfg(feature = "npy")]
-            Format::Npy => npy::encode(&only(tensors)?)?,
+            Format::Npy => replace(path, &npy::encode(&only(tensors)?)?),
             #[cfg(feature = "npy")]
-            Format::Npz => npy::encode_archive(&tensors)?,
-        };
-        replace(path, &bytes)
+            Format::Npz => replace(path, &npy::encode_archive(&tensors)?),
+        }
     })
 }
 
@@ -95,7 +94,7 @@ pub fn load_one(path: impl AsRef<Path>, device: &Device) -> Result<Tensor> {
 pub fn load_with_metadata(path: impl AsRef<Path>, device: &Device) -> Result<(Tensors, Metadata)> {
     let path = path.as_ref();
     loading(path, || match Format::of(path)? {
-        Format::Safetensors => safetensors::decode(&read(path)?, |_| true, device),
+        Format::Safetensors => safetensors::read(path, &|_| true, device),
         #[cfg(feature = "npy")]
         Format::Npy => {
             let name = path.file_stem().unwrap_or_default().to_string_lossy().into();
@@ -103,7 +102,10 @@ pub fn load_with_metadata(path: impl AsRef<Path>, device: &Device) -> Result<(Te
             Ok((Tensors::from([(name, tensor)]), Metadata::new()))
         }
         #[cfg(feature = "npy")]
-        Format::Npz => Ok((npy::decode_archive(&read(path)?, device)?, Metadata::new())),
+        Format::Npz => {
+            let bytes = std::fs::read(path).map_err(read_failure)?;
+            Ok((npy::decode_archive(&bytes, device)?, Metadata::new()))
+        }
     })
 }
 
@@ -193,11 +195,6 @@ fn prefixed(subject: impl Display, error: Error) -> Error {
     Error::new(error.kind(), format!("{subject}: {error}"))
 }
 
-/// A file's contents.
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
-    std::fs::read(path).map_err(read_failure)
-}
-
 fn read_failure(error: std::io::Error) -> Error {
     match error.kind() {
         std::io::ErrorKind::OutOfMemory => Error::new(ErrorKind::OutOfMemory, error.to_string()),
@@ -221,8 +218,9 @@ pub(crate) fn collect<T>(values: impl Iterator<Item = T>, count: usize) -> Resul
 }
 
 /// Replaces the file in one step.
+#[cfg(any(feature = "chart", feature = "npy", feature = "onnx"))]
 pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<()> {
-    atomic::write(path, bytes).map_err(failure)
+    atomic::write(path, &mut |file| file.write_all(bytes).map_err(failure))
 }
 
 /// The error of the system, or of a format's library, as ours.

@@ -1,64 +1,88 @@
-//! The safetensors format.
+//! The safetensors format. Its library has the header, but reads and writes the rest only as one buffer,
+//! whose fresh pages cost several times what the copies do. So tensors pass through one at a time.
 
 use super::encoding::Encoding;
-use super::{Metadata, Tensors, failure, float8, insert};
+use super::{Metadata, Source, Tensors, about, atomic, failure, float8, insert, reserve};
 use crate::error::bail;
-use crate::{DType, Device, Error, Result};
-use safetensors::tensor::TensorView;
-use safetensors::{Dtype, SafeTensorError, SafeTensors};
+use crate::{DType, Device, Result};
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata as Header, TensorInfo};
+use std::cmp::Reverse;
+use std::path::Path;
 
 /// The key of the header that is not a tensor's name.
 const METADATA_KEY: &str = "__metadata__";
 
-pub fn encode(tensors: &Tensors, metadata: &Metadata) -> Result<Vec<u8>> {
+/// The format's own limit.
+const LONGEST_HEADER: u64 = 100_000_000;
+
+pub fn write(path: &Path, tensors: &Tensors, metadata: &Metadata) -> Result<()> {
     if tensors.contains_key(METADATA_KEY) {
         bail!(Argument, "safetensors reserves the name {METADATA_KEY:?}");
     }
-    let contents: Vec<Vec<u8>> =
-        tensors.values().map(|tensor| tensor.download()).collect::<Result<_>>()?;
-    let mut views = Vec::new();
-    for ((name, tensor), bytes) in tensors.iter().zip(&contents) {
-        let view = TensorView::new(file_type(tensor.dtype()?), tensor.shape()?.into(), bytes);
-        views.push((name, view.map_err(failure)?));
+    let typed = tensors.iter().map(|(name, tensor)| Ok((tensor.dtype()?, name, tensor)));
+    let mut typed: Vec<_> = typed.collect::<Result<_>>()?;
+    // The widest come first, so that each is aligned.
+    typed.sort_by_key(|entry| Reverse(file_type(entry.0)));
+    let (mut infos, mut end) = (Vec::new(), 0);
+    for &(dtype, name, tensor) in &typed {
+        let data_offsets = (end, end + tensor.numel()? * dtype.size());
+        let (dtype, shape) = (file_type(dtype), tensor.shape()?.into());
+        infos.push((name.clone(), TensorInfo { dtype, shape, data_offsets }));
+        end = data_offsets.1;
     }
     let metadata = (!metadata.is_empty()).then(|| metadata.clone().into_iter().collect());
-    safetensors::serialize(views, metadata).map_err(failure)
+    let header = Header::new(metadata, infos).map_err(failure)?;
+    let mut header = serde_json::to_vec(&header).map_err(failure)?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    if header.len() as u64 > LONGEST_HEADER {
+        bail!(Io, "the header is too large: the limit is {LONGEST_HEADER} bytes");
+    }
+    atomic::write(path, &mut |file| {
+        let mut put = |bytes: &[u8]| file.write_all(bytes).map_err(failure);
+        put(&(header.len() as u64).to_le_bytes())?;
+        put(&header)?;
+        typed.iter().try_for_each(|entry| put(&entry.2.download()?))
+    })
 }
 
 /// The tensors whose names are wanted, and all the metadata.
-pub fn decode(
-    bytes: &[u8],
-    is_wanted: impl Fn(&str) -> bool,
+pub fn read(
+    path: &Path,
+    is_wanted: &dyn Fn(&str) -> bool,
     device: &Device,
 ) -> Result<(Tensors, Metadata)> {
-    let (_, header) = SafeTensors::read_metadata(bytes).map_err(explained)?;
-    let data = &bytes[bytes.len() - header.data_len()..];
-    let mut tensors = Tensors::new();
-    for name in header.offset_keys().into_iter().filter(|name| is_wanted(name)) {
-        let info = header.info(&name).expect("the header lists this name");
-        let (start, end) = info.data_offsets;
-        // The library has checked that the offsets are as far apart as the shape needs.
-        let tensor = encoding_of(info.dtype)
-            .and_then(|encoding| encoding.upload(&data[start..end], &info.shape, device));
-        insert(&mut tensors, &name, tensor)?;
+    let mut source = Source::plain(path)?;
+    let length = u64::from_le_bytes(bytemuck::pod_read_unaligned(&source.header(8)?));
+    if length > LONGEST_HEADER {
+        bail!(Io, "the header's length is too large; this is not a safetensors file");
+    }
+    // This checks that the tensors follow each other, each as long as its shape needs.
+    let header: Header = serde_json::from_slice(&source.header(length as usize)?)
+        .map_err(|error| failure(format_args!("the header is not valid: {error}")))?;
+    let misfit =
+        || failure("the file is truncated or too long: its size is not what the header says");
+    if source.length().is_some_and(|rest| rest != header.data_len() as u64) {
+        return Err(misfit());
+    }
+    let (mut tensors, mut bytes) = (Tensors::new(), Vec::new());
+    for name in header.offset_keys() {
+        let TensorInfo { dtype, shape, data_offsets: (start, end) } =
+            header.info(&name).expect("the header lists this name");
+        bytes.clear();
+        // Only a file's length has vouched for the size; a pipe's buffer grows with what comes.
+        about(&name, reserve(&mut bytes, source.length().map_or(0, |_| end - start)))?;
+        about(&name, source.append(&mut bytes, (end - start) as u64))?;
+        if bytes.len() < end - start {
+            return Err(misfit());
+        }
+        if is_wanted(&name) {
+            let tensor =
+                encoding_of(*dtype).and_then(|stored| stored.upload(&bytes, shape, device));
+            insert(&mut tensors, &name, tensor)?;
+        }
     }
     Ok((tensors, header.metadata().clone().into_iter().flatten().collect()))
-}
-
-/// Says what the library's terser errors mean for the file.
-fn explained(error: SafeTensorError) -> Error {
-    match error {
-        SafeTensorError::HeaderTooSmall | SafeTensorError::InvalidHeaderLength => {
-            failure("the file is truncated: it ends inside its header")
-        }
-        SafeTensorError::HeaderTooLarge => {
-            failure("the header's length is too large; this is not a safetensors file")
-        }
-        SafeTensorError::MetadataIncompleteBuffer => {
-            failure("the file is truncated or too long: its size is not what the header says")
-        }
-        other => failure(other),
-    }
 }
 
 fn file_type(dtype: DType) -> Dtype {

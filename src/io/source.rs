@@ -26,24 +26,36 @@ impl<'r> Source<'r> {
     /// A file's contents, inflated if they are gzipped. Its name has no say: browsers unpack some
     /// downloads and keep the name.
     pub fn open(path: &Path) -> Result<Self> {
-        let file = File::open(path).map_err(failure)?;
-        let metadata = file.metadata().map_err(failure)?;
-        Self::new(BufReader::new(file), metadata.is_file().then_some(metadata.len()))
+        let (reader, length) = file(path)?;
+        Self::new(reader, length)
+    }
+
+    /// A file's contents as they are, for a format that may begin as gzip does.
+    pub fn plain(path: &Path) -> Result<Self> {
+        file(path).map(|(reader, length)| Self::uncompressed(reader, length))
     }
 
     /// As [`open`](Self::open). A pipe has no length.
     pub fn new(mut reader: impl BufRead + 'r, length: Option<u64>) -> Result<Self> {
-        let most = length.unwrap_or(u64::MAX);
         Ok(if reader.fill_buf().map_err(failure)?.starts_with(&GZIP_SIGNATURE) {
-            let most = most.saturating_mul(LARGEST_INFLATION);
+            let most = length.unwrap_or(u64::MAX).saturating_mul(LARGEST_INFLATION);
             Self { reader: Box::new(MultiGzDecoder::new(reader)), most, is_exact: false }
         } else {
-            Self { is_exact: length.is_some(), ..Self::exactly(reader, most) }
+            Self::uncompressed(reader, length)
         })
+    }
+
+    fn uncompressed(reader: impl Read + 'r, length: Option<u64>) -> Self {
+        Self { is_exact: length.is_some(), ..Self::exactly(reader, length.unwrap_or(u64::MAX)) }
     }
 
     pub fn exactly(reader: impl Read + 'r, length: u64) -> Self {
         Self { reader: Box::new(reader), most: length, is_exact: true }
+    }
+
+    /// How many bytes are left, if that is known.
+    pub fn length(&self) -> Option<u64> {
+        self.is_exact.then_some(self.most)
     }
 
     /// The next `count` bytes, which are part of a header.
@@ -89,11 +101,22 @@ impl<'r> Source<'r> {
         bail!(Io, "it holds more than the limit of {limit} bytes")
     }
 
-    /// The buffer grows with what is really there.
     fn up_to(&mut self, count: u64) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
-        self.reader.by_ref().take(count).read_to_end(&mut bytes).map_err(read_failure)?;
-        self.most = self.most.saturating_sub(bytes.len() as u64);
-        Ok(bytes)
+        self.append(&mut bytes, count).map(|()| bytes)
     }
+
+    /// Adds up to `count` more to `bytes`, which grow with what is really there.
+    pub fn append(&mut self, bytes: &mut Vec<u8>, count: u64) -> Result<()> {
+        let added = self.reader.by_ref().take(count).read_to_end(bytes).map_err(read_failure)?;
+        self.most = self.most.saturating_sub(added as u64);
+        Ok(())
+    }
+}
+
+/// With its length, unless it is a pipe.
+fn file(path: &Path) -> Result<(BufReader<File>, Option<u64>)> {
+    let file = File::open(path).map_err(failure)?;
+    let metadata = file.metadata().map_err(failure)?;
+    Ok((BufReader::new(file), metadata.is_file().then_some(metadata.len())))
 }

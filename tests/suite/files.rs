@@ -185,3 +185,12 @@ fn a_save_keeps_links_and_permissions_and_never_writes_into_the_old_file() -> Re
     assert_values(&io::load_one(&old, &device)?, &[1.0]);
     Ok(())
 }
+
+#[test]
+fn a_header_whose_length_looks_like_gzips_signature_loads() -> Result<()> {
+    let header = format!("{:<35615}", r#"{"w":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}"#);
+    let bytes = safetensors(header.as_bytes(), &[7]);
+    assert_eq!(bytes[..2], [0x1f, 0x8b]);
+    assert_values(&load_bytes("long.safetensors", &bytes)?["w"], &[7.0]);
+    Ok(())
+}

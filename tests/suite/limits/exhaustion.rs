@@ -166,3 +166,20 @@ fn a_file_that_really_holds_too_much_is_an_error() {
         Ok(())
     });
 }
+
+#[test]
+fn a_safetensors_file_passes_through_memory_one_tensor_at_a_time() {
+    alone_on_the_cpu(FRUGAL, |device| {
+        // Tensors of this size are mapped, so the heap holds only what passes through.
+        const BYTES: usize = 2 << 20;
+        let tensors: Vec<_> =
+            (0..12).map(|n| (n.to_string(), noise(&[BYTES / 4], n, device))).collect();
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("many.safetensors");
+        let (saved, saving) = with_peak(|| io::save(&path, tensors.iter().cloned()));
+        let (loaded, loading) = with_peak(|| saved.and_then(|()| io::load(&path, device)));
+        assert!(saving < 2 * BYTES && loading < 4 * BYTES, "{saving} and {loading} bytes");
+        assert_eq!(read(&loaded?["7"]), read(&tensors[7].1));
+        Ok(())
+    });
+}
