@@ -29,6 +29,15 @@ pub fn mask(condition: bool) -> u32 {
     u32::from(condition).wrapping_neg()
 }
 
+/// `a as f32`. For aarch64, Rust 1.89 vectorizes that by way of f64, which rounds twice. So the digits
+/// that f64 would lose first become one sticky bit.
+#[inline(always)]
+fn rounded_once(a: i64) -> f32 {
+    const LOST: i64 = 0x7ff;
+    let sticky = (a | ((a & LOST) + LOST)) & !LOST;
+    (if a.unsigned_abs() >> 53 == 0 { a } else { sticky }) as f32
+}
+
 macro_rules! float_unary {
     ($lanes:ident, $op:ident, $float:ty) => {
         match $op {
@@ -152,6 +161,7 @@ impl Lanes {
                 Ty::F64 => convert!(self, to, f64, truncate),
                 Ty::I32 => convert!(self, to, i32, cast),
                 Ty::U32 => convert!(self, to, u32, cast),
+                Ty::I64 if to == Ty::F32 => self.map1(rounded_once),
                 Ty::I64 => convert!(self, to, i64, cast),
                 Ty::Bool => unreachable!("conversion from bool"),
             },
