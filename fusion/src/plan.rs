@@ -121,7 +121,7 @@ impl Plan {
                 origins.push(origin);
             }
         }
-        let waits = (overlap == Overlap::Independent).then(|| Waits::of(&origins));
+        let waits = (overlap == Overlap::Independent).then(|| Waits::of(work, &launches, &origins));
         let (slots, outputs) = buffers::assign(work, &mut launches, waits);
         Self { launches, slots, outputs, origins }
     }

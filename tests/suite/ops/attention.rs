@@ -136,12 +136,12 @@ fn memory_is_linear_in_the_length() -> Result<()> {
     let (new, streamed) = (Attention::new, 64);
     let cases = [
         (new(), 2048, together),
-        (new().causal().dropout(0.1), 2048, one_by_one),
         (new().causal(), streamed, together),
+        (new().causal().dropout(0.1), 2048, one_by_one),
         (new(), streamed, inference),
     ];
     // A software adapter takes many seconds over each.
-    for (options, keys, step) in cases.into_iter().take(if is_wgpu() { 1 } else { usize::MAX }) {
+    for (options, keys, step) in cases.into_iter().take(if is_wgpu() { 2 } else { usize::MAX }) {
         let peaks = [128, 256, 512].map(|length| {
             let device = device();
             let json =
