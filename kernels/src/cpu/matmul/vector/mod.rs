@@ -6,7 +6,7 @@ mod x86;
 
 pub use portable::Portable;
 
-/// The most lanes of any [`Vector`].
+/// The most lanes of any vector.
 pub const MAX_LANES: usize = 16;
 
 /// A type that sums are kept in.
