@@ -61,7 +61,7 @@ impl Tensor {
 
     /// For these labels, bools with a new axis of classes at this position.
     pub(super) fn marks(&self, axis: usize, classes: usize) -> Result<Self> {
-        let labels = self.checked_below(classes)?.unsqueeze(axis as isize);
+        let labels = self.checked_below(classes)?.unsqueeze(axis as isize).check()?;
         let along = shape::AxisSet(!(1 << axis)).squashed(&vec![classes; labels.rank()?]);
         Ok(labels.eq(Self::positions(&along, self.device()?)?))
     }
