@@ -71,7 +71,7 @@ impl Chunks {
             let upstream = upstream.slice(-2, chunk.queries.clone());
             let attend = |[queries, keys, values]: [&Tensor; 3], mask: Option<&Tensor>| {
                 let result = chunk.tile.attend(Operands { queries, keys, values, mask });
-                Tensor(result.and_then(|result| result.0))
+                Tensor::carrying(result)
             };
             let [dq, dk, dv] = match bias.zip(part.mask.as_ref()) {
                 Some((whole, bias)) => {
