@@ -14,7 +14,7 @@ const LABEL_SMOOTHING: f64 = 0.1;
 
 #[derive(Args)]
 pub struct Setup {
-    /// Where to train: cpu, wgpu, ...
+    /// Where to train: cpu, cuda, wgpu, ...
     #[arg(long, env = "FUSEGRAD_DEVICE", default_value = "cpu")]
     pub device: Device,
     /// A folder of MNIST-format IDX files, plain or gzipped [default: built-in 8x8 digits]

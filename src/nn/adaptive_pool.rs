@@ -2,7 +2,7 @@
 
 use super::{Module, PerAxis};
 use crate::error::bail;
-use crate::tensor::op;
+use crate::tensor::{op, shape};
 use crate::{Result, Tensor};
 
 /// Means over the last `N` axes, in windows that give the same output size for any input.
@@ -54,6 +54,7 @@ impl<const N: usize> AdaptiveAvgPool<N> {
 
 /// Each of `count` windows takes every element that its share of the axis touches.
 fn uneven_means(x: &Tensor, axis: usize, count: usize) -> Result<Tensor> {
+    shape::check_pieces(count, "windows")?;
     let (length, axis) = (x.shape()?[axis], axis as isize);
     let windows = (0..count).map(|nth| nth * length / count..((nth + 1) * length).div_ceil(count));
     let means: Vec<_> = windows.map(|window| x.slice(axis, window).mean_keepdim(axis)).collect();

@@ -4,6 +4,7 @@ use super::weights::{Init, like, project, usual_bound};
 use super::{Dropout, Module, Visit, Visitor};
 use crate::error::bail;
 use crate::graph::Site;
+use crate::tensor::shape;
 use crate::{Device, Param, Result, Tensor};
 
 /// A long short-term memory, with PyTorch's gates and `batch_first`. Its state is the hidden one and
@@ -120,6 +121,10 @@ struct Layout {
 
 impl Layout {
     fn draw(self, init: Init) -> Vec<Cell> {
+        // One layer is kept even for a number that is refused, as it knows the device.
+        let check = shape::check_pieces(self.layers, "layers");
+        let layers = if check.is_ok() { self.layers.max(1) } else { 1 };
+        let init = init.unless(check);
         let (rows, bound) = (self.gates.saturating_mul(self.hidden), usual_bound(self.hidden));
         let draw = |shape: &[usize]| init.uniform(shape, bound);
         let cell = |index: usize| {
@@ -130,8 +135,7 @@ impl Layout {
                 biases: [(); 2].map(|()| self.has_bias.then(|| draw(&[rows]))),
             }
         };
-        // One cell is kept even for no layers, which `run` refuses, as it knows the device.
-        (0..self.layers.max(1) * self.directions).map(cell).collect()
+        (0..layers * self.directions).map(cell).collect()
     }
 }
 

@@ -129,8 +129,9 @@ impl Tensor {
         let size = shape[axis] as i128;
         let index = |index: i128| if index < 0 { index + size } else { index };
         let [start, end] = match bounds {
-            [Bound::Included(start) | Bound::Excluded(start), end] => {
-                [index(start), end_of(end, size, index)]
+            [Bound::Included(start), end] => [index(start), end_of(end, size, index)],
+            [Bound::Excluded(start), end] => {
+                [index(start).saturating_add(1), end_of(end, size, index)]
             }
             [Bound::Unbounded, end] => [0, end_of(end, size, index)],
         };

@@ -79,3 +79,15 @@ fn the_gradients_of_disjoint_slices_are_put_together_once() {
     assert_eq!(read(&slope)[64 * 37], 37.0);
     assert!(device.stats().bytes_allocated - before <= 2 * 4 * 6400);
 }
+
+#[test]
+fn a_span_may_leave_out_its_start() {
+    use std::ops::Bound;
+    struct After(i128);
+    impl fusegrad::Span for After {
+        fn bounds(&self) -> [Bound<i128>; 2] {
+            [Bound::Excluded(self.0), Bound::Unbounded]
+        }
+    }
+    assert_values(&vector(&[1.0, 2.0, 3.0], &device()).slice(0, After(0)), &[2.0, 3.0]);
+}

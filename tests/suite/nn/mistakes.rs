@@ -29,6 +29,9 @@ fn a_bad_input_names_the_layer_and_the_line() {
     fails(Gru::new(4, 2, on).forward(&x, Some(&x)).0, Shape, &["[1, 2, 2], not [2, 3, 4]"]);
     fails(Lstm::new(4, 2, on).forward(&x.slice(1, ..0), None).0, Shape, &["at least 1"]);
     fails(Lstm::new(4, 2, on).layers(0).forward(&x, None).0, Argument, &["one layer"]);
+    fails(Lstm::new(4, 2, on).layers(usize::MAX).forward(&x, None).0, Shape, &["too many"]);
+    fails(AdaptiveAvgPool1d::new(usize::MAX).forward(&x), Shape, &["windows are too many"]);
+    fails(Tensor::zeros([1; 16], U32, on).one_hot(2, F32), Shape, &["16"]);
 
     let (attention, mut cache) = (MultiheadAttention::new(4, 2, on), KvCache::new());
     fails(attention.forward(&x.flatten()), Shape, &["MultiheadAttention", "[24]"]);
