@@ -18,7 +18,10 @@ pub struct Waits {
 impl Waits {
     /// The launches' operands still have task numbers.
     pub fn of(work: &Work, launches: &[Launch], origins: &[Origin]) -> Self {
-        let is_whole = |output: &Operand| matches!(output.place, Place::Slot(task) if output.layout.count() >= work.tasks[task].count());
+        let is_whole = |output: &Operand| match output.place {
+            Place::Slot(task) => output.layout.count() >= work.tasks[task].count(),
+            _ => false,
+        };
         let mut is_aside: Vec<bool> =
             launches.iter().map(|launch| launch.outputs.iter().all(is_whole)).collect();
         let sources = origins.iter().flat_map(|origin| &origin.sources);
