@@ -82,6 +82,12 @@ pub fn read(
             insert(&mut tensors, &name, tensor)?;
         }
     }
+    // A pipe shows only now whether more follows.
+    bytes.clear();
+    source.append(&mut bytes, 1)?;
+    if !bytes.is_empty() {
+        return Err(misfit());
+    }
     Ok((tensors, header.metadata().clone().into_iter().flatten().collect()))
 }
 

@@ -194,3 +194,23 @@ fn a_header_whose_length_looks_like_gzips_signature_loads() -> Result<()> {
     assert_values(&load_bytes("long.safetensors", &bytes)?["w"], &[7.0]);
     Ok(())
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_pipe_must_hold_exactly_what_its_header_says() -> Result<()> {
+    use std::{io::Write, os::fd::AsRawFd};
+    let through_a_pipe = |data: &[u8]| {
+        let (reader, mut writer) = std::io::pipe().unwrap();
+        let header = br#"{"w":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}"#;
+        writer.write_all(&safetensors(header, data)).unwrap();
+        drop(writer);
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("pipe.safetensors");
+        std::os::unix::fs::symlink(format!("/proc/self/fd/{}", reader.as_raw_fd()), &path).unwrap();
+        fusegrad::io::load(&path, &device())
+    };
+    assert_values(&through_a_pipe(&[7])?["w"], &[7.0]);
+    assert_error(through_a_pipe(&[]), Io, &["truncated"]);
+    assert_error(through_a_pipe(&[7, 7]), Io, &["too long"]);
+    Ok(())
+}
