@@ -94,6 +94,15 @@ pub trait Backend: Send + Sync {
     /// A buffer with these contents.
     fn upload(&self, contents: &[u8]) -> Result<Buffer, Error>;
 
+    /// A buffer of so many bytes, which `fill` writes piece after piece. Other uploads may wait for it.
+    fn upload_with(&self, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Buffer, Error> {
+        let mut contents = Vec::new();
+        contents.try_reserve_exact(bytes).map_err(|_| Error::OutOfMemory { bytes })?;
+        contents.resize(bytes, 0);
+        fill(&mut contents);
+        self.upload(&contents)
+    }
+
     /// Fills `contents` from the start of `buffer`, once queued work is done.
     fn download(&self, buffer: &Buffer, contents: &mut [u8]) -> Result<(), Error>;
 

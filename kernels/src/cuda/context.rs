@@ -1,7 +1,8 @@
 //! The driver, one GPU and its stream.
 
-use super::launcher::{Call, Launcher, Stream};
+use super::call::{Call, Queued, Stream};
 use crate::Error;
+use crate::gpu::launcher::Launcher;
 use crate::gpu::pool::Heap;
 use crate::ptx::Target;
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
@@ -34,7 +35,7 @@ pub struct Context {
     context: Handle<sys::CUcontext>,
     /// All work goes through it, in order.
     stream: Handle<sys::CUstream>,
-    launcher: Launcher,
+    launcher: Launcher<Queued>,
 }
 
 pub fn failed(error: DriverError) -> Error {
@@ -107,7 +108,7 @@ impl Context {
             device,
             context,
             stream,
-            launcher: Launcher::new(),
+            launcher: Launcher::default(),
         };
         opened.enter()?;
         opened.stream.0 =
@@ -127,7 +128,7 @@ impl Context {
             launches_early: self.launches_early,
         };
         // SAFETY: the caller's; modules and buffers are freed only after `finish`, which drains.
-        unsafe { self.launcher.launch(stream, call) }
+        self.launcher.launch(unsafe { Queued::new(stream, call.clone()) })
     }
 
     /// Directs this thread's calls to the GPU, behind all launches so far, and gives the stream.
@@ -176,7 +177,7 @@ impl Heap for Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
-        self.launcher.stop();
+        drop(std::mem::take(&mut self.launcher));
         // SAFETY: all that was made in the context holds an `Arc` of `self`, and so is gone.
         unsafe {
             if let Some(stream) = self.enter().ok().filter(|stream| !stream.is_null()) {

@@ -1,8 +1,8 @@
 //! The CUDA back end: NVIDIA's GPUs, through their driver alone.
 
+mod call;
 mod context;
 mod graph;
-mod launcher;
 mod module;
 mod replay;
 mod step;
@@ -78,8 +78,15 @@ impl Backend for Cuda {
     }
 
     fn upload(&self, contents: &[u8]) -> Result<Buffer, Error> {
-        let storage = self.pool.allocate(contents.len())?;
-        lock(&self.staging).upload(&storage, contents)?;
+        let mut rest = contents;
+        self.upload_with(contents.len(), &mut |piece| {
+            piece.copy_from_slice(rest.split_off(..piece.len()).expect("the pieces add up"));
+        })
+    }
+
+    fn upload_with(&self, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Buffer, Error> {
+        let storage = self.pool.allocate(bytes)?;
+        lock(&self.staging).upload(&storage, fill)?;
         Ok(Buffer::new(storage))
     }
 

@@ -1,6 +1,6 @@
 //! A compiled dispatch with its arguments.
 
-use super::launcher::Call;
+use super::call::Call;
 use super::module::Function;
 use crate::gpu::{Dispatch, Word};
 use crate::ptx::Arguments;

@@ -23,7 +23,7 @@ pub struct Staging {
 impl Staging {
     pub fn new(context: Arc<Context>) -> Result<Self, Error> {
         context.enter()?;
-        // SAFETY: no byte is read before it is written.
+        // SAFETY: the driver maps whole pages, so every byte has some value.
         let memory = unsafe { result::malloc_host(PARTS * PART_BYTES, 0) }.map_err(failed)?;
         let memory = Handle(memory.cast());
         let mut staging = Self { context, memory, drained: Vec::new(), part: 0, used: 0 };
@@ -34,11 +34,15 @@ impl Staging {
         Ok(staging)
     }
 
-    pub fn upload(&mut self, storage: &Storage, contents: &[u8]) -> Result<(), Error> {
-        expect_within(storage, contents)?;
+    pub fn upload(
+        &mut self,
+        storage: &Storage,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> Result<(), Error> {
         let stream = self.context.enter()?;
-        for (nth, piece) in contents.chunks(PART_BYTES).enumerate() {
-            if self.used + piece.len() > PART_BYTES {
+        for start in (0..storage.bytes).step_by(PART_BYTES) {
+            let length = PART_BYTES.min(storage.bytes - start);
+            if self.used + length > PART_BYTES {
                 let next = (self.part + 1) % PARTS;
                 // SAFETY: the events and the stream are alive.
                 unsafe {
@@ -47,15 +51,15 @@ impl Staging {
                 }
                 (self.part, self.used) = (next, 0);
             }
-            let target = storage.buffer + (nth * PART_BYTES) as u64;
+            let target = storage.buffer + start as u64;
             // SAFETY: the piece fits in the buffer, and in the rest of the part, which no queued copy
             // reads.
             unsafe {
                 let staged = self.memory.0.add(self.part * PART_BYTES + self.used);
-                staged.copy_from_nonoverlapping(piece.as_ptr(), piece.len());
-                check(sys::cuMemcpyHtoDAsync_v2(target, staged.cast(), piece.len(), stream))?;
+                fill(std::slice::from_raw_parts_mut(staged, length));
+                check(sys::cuMemcpyHtoDAsync_v2(target, staged.cast(), length, stream))?;
             }
-            self.used += piece.len().next_multiple_of(64);
+            self.used += length.next_multiple_of(64);
         }
         Ok(())
     }
@@ -74,15 +78,11 @@ impl Drop for Staging {
 
 /// Fills `contents` from the start of a buffer, once queued work is done.
 pub fn download(context: &Context, storage: &Storage, contents: &mut [u8]) -> Result<(), Error> {
-    expect_within(storage, contents)?;
+    if contents.len() > storage.bytes {
+        return Err(Error::InvalidLaunch("a read is longer than its buffer".into()));
+    }
     let (target, stream) = (contents.as_mut_ptr().cast(), context.enter()?);
     // SAFETY: both sides have that many bytes, and the copy is over before this returns.
     check(unsafe { sys::cuMemcpyDtoHAsync_v2(target, storage.buffer, contents.len(), stream) })?;
     context.finish()
-}
-
-fn expect_within(storage: &Storage, contents: &[u8]) -> Result<(), Error> {
-    let fits = contents.len() <= storage.bytes;
-    fits.then_some(())
-        .ok_or_else(|| Error::InvalidLaunch("a copy is larger than its buffer".into()))
 }

@@ -7,6 +7,8 @@ mod algorithms;
 mod choose;
 mod dispatch;
 #[cfg(any(feature = "cuda", feature = "wgpu"))]
+pub(crate) mod launcher;
+#[cfg(any(feature = "cuda", feature = "wgpu"))]
 pub(crate) mod pool;
 mod rebind;
 mod report;

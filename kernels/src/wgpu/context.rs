@@ -1,10 +1,11 @@
 //! The device and its queue. wgpu reports errors to handlers, and by default panics; here they become
 //! results.
 
+use super::replay::Run;
 use crate::Error;
+use crate::gpu::launcher::Launcher;
 use crate::gpu::lock;
 use std::collections::VecDeque;
-
 use std::sync::{Arc, Mutex, OnceLock, mpsc};
 use std::time::{Duration, Instant};
 
@@ -25,6 +26,8 @@ pub struct Context {
     turn: Mutex<Turn>,
     error: Arc<Mutex<Option<wgpu::Error>>>,
     lost: Arc<OnceLock<String>>,
+    /// Its jobs hold the context. Pools drain it as they go, so no job is the last to.
+    pub launcher: Launcher<Run>,
 }
 
 /// What only the thread that is using the device may touch.
@@ -50,11 +53,22 @@ impl Context {
         device.set_device_lost_callback(move |reason, message| {
             _ = loss.set(format!("{reason:?} {message}"))
         });
-        Self { limits: device.limits(), device, queue, turn: Mutex::default(), error, lost }
+        let (turn, launcher) = Default::default();
+        Self { limits: device.limits(), device, queue, turn, error, lost, launcher }
     }
 
     /// Runs `f`, and fails if wgpu reported an error meanwhile. `bytes` is what `f` allocates.
     pub fn attempt<T>(
+        &self,
+        bytes: usize,
+        f: impl FnOnce(&mut Turn) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.launcher.drain()?;
+        self.attempt_now(bytes, f)
+    }
+
+    /// The same, ahead of the launcher's jobs.
+    pub fn attempt_now<T>(
         &self,
         bytes: usize,
         f: impl FnOnce(&mut Turn) -> Result<T, Error>,

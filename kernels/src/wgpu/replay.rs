@@ -4,29 +4,44 @@ use super::context::Context;
 use super::memory::{Pool, Storage};
 use super::pipeline::Pipeline;
 use super::{Tally, Wgpu};
+use crate::gpu::launcher::Job;
 use crate::gpu::{Check, Sequence, Word, lock};
 use crate::{Buffer, Cache, Demands, Error, Executable};
 use smallvec::SmallVec;
 use std::ops::Range;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 /// Buffers come back from the pool in cycles; each dispatch remembers this many arrangements.
 const ARRANGEMENTS: usize = 64;
 
 pub struct Replay {
-    steps: Vec<Step>,
-    checks: Vec<Check>,
+    commands: Arc<Commands>,
     first_scratch: usize,
     scratch: Vec<usize>,
     demands: Demands,
+    has_succeeded: AtomicBool,
+    pool: Arc<Pool>,
+    tally: Arc<Tally>,
+}
+
+struct Commands {
+    steps: Vec<Step>,
+    checks: Vec<Check>,
     /// The parameters of all steps, and where the run's scalars go among them.
     uniform: wgpu::Buffer,
     scalars: Vec<(usize, Word)>,
     state: Mutex<State>,
     context: Arc<Context>,
-    pool: Arc<Pool>,
-    tally: Arc<Tally>,
+}
+
+/// Commands with their arguments.
+pub struct Run {
+    commands: Arc<Commands>,
+    /// Each with its number in the pool.
+    buffers: Vec<(u64, wgpu::Buffer)>,
+    scalars: Vec<u64>,
 }
 
 struct Step {
@@ -74,52 +89,43 @@ impl Replay {
         let uniform = context.uniform(4 * words.len())?;
         let bind_groups = steps.iter().map(|_| Cache::new(ARRANGEMENTS)).collect();
         let state = Mutex::new(State { words, is_written: false, bind_groups });
-        Ok(Self {
-            steps,
-            checks,
-            first_scratch,
-            scratch,
-            demands,
-            uniform,
-            scalars,
-            state,
-            context,
-            pool,
-            tally,
-        })
+        let commands = Arc::new(Commands { steps, checks, uniform, scalars, state, context });
+        let has_succeeded = AtomicBool::new(false);
+        Ok(Self { commands, first_scratch, scratch, demands, has_succeeded, pool, tally })
     }
+}
 
+impl Commands {
     fn encode(
         &self,
         steps: Range<usize>,
-        storages: &[&Storage],
+        buffers: &[(u64, wgpu::Buffer)],
         state: &mut State,
     ) -> wgpu::CommandEncoder {
         let mut commands = self.context.device.create_command_encoder(&Default::default());
         let mut pass = commands.begin_compute_pass(&Default::default());
         for (step, cache) in self.steps[steps.clone()].iter().zip(&mut state.bind_groups[steps]) {
             let numbers: SmallVec<[u64; 8]> =
-                step.slots.iter().map(|&slot| storages[slot].number).collect();
+                step.slots.iter().map(|&slot| buffers[slot].0).collect();
             if cache.get(&numbers).is_none() {
-                cache.insert(numbers.clone(), self.bind(step, storages), 1);
+                cache.insert(numbers.clone(), self.bind(step, buffers), 1);
             }
             pass.set_pipeline(&step.pipeline.pipeline);
             pass.set_bind_group(0, cache.get(&numbers), &[]);
             pass.dispatch_workgroups(step.groups[0], step.groups[1], 1);
         }
         drop(pass);
-        self.tally.submissions.fetch_add(1, Ordering::Relaxed);
         commands
     }
 
-    fn bind(&self, step: &Step, storages: &[&Storage]) -> wgpu::BindGroup {
+    fn bind(&self, step: &Step, buffers: &[(u64, wgpu::Buffer)]) -> wgpu::BindGroup {
         let words = wgpu::BindingResource::Buffer(wgpu::BufferBinding {
             buffer: &self.uniform,
             offset: 4 * step.words.start as u64,
             size: wgpu::BufferSize::new(4 * step.words.len() as u64),
         });
         let resources =
-            step.slots.iter().map(|&slot| storages[slot].buffer.as_entire_binding()).chain([words]);
+            step.slots.iter().map(|&slot| buffers[slot].1.as_entire_binding()).chain([words]);
         let entries: Vec<_> = resources
             .zip(0..)
             .map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource })
@@ -136,7 +142,7 @@ impl Replay {
 impl Executable for Replay {
     fn run(&self, slots: &mut [Buffer], scalars: &[u64]) -> Result<(), Error> {
         self.demands.check(slots, scalars, |storage: &Storage| storage.bytes)?;
-        if self.steps.is_empty() {
+        if self.commands.steps.is_empty() {
             return Ok(());
         }
         let scratch: Vec<Storage> = self
@@ -145,34 +151,46 @@ impl Executable for Replay {
             .map(|&bytes| self.pool.allocate(bytes))
             .collect::<Result<_, _>>()?;
         let given = slots[..self.first_scratch].iter().map(Buffer::storage::<Storage>);
-        let storages: Vec<&Storage> =
-            given.chain(scratch.iter().map(Ok)).collect::<Result<_, _>>()?;
+        let mut buffers = Vec::with_capacity(self.first_scratch + scratch.len());
+        for storage in given.chain(scratch.iter().map(Ok)) {
+            buffers.push(storage.map(|storage| (storage.number, storage.buffer.clone()))?);
+        }
+        let Commands { checks, context, .. } = &*self.commands;
+        self.tally.submissions.fetch_add(1 + checks.len() as u64, Ordering::Relaxed);
+        let run = Run { commands: self.commands.clone(), buffers, scalars: scalars.into() };
+        // A failure on another thread would come late, and last. So what may well fail stays on this one.
+        if checks.is_empty() && self.has_succeeded.load(Ordering::Relaxed) {
+            return context.launcher.launch(run);
+        }
+        context.launcher.drain()?;
+        run.submit().inspect(|()| self.has_succeeded.store(true, Ordering::Relaxed))
+    }
+}
 
-        let state = &mut *lock(&self.state);
-        let result = self.context.attempt(0, |turn| {
-            for &(position, word) in &self.scalars {
+impl Job for Run {
+    const SHORT_GAP: Duration = Duration::from_micros(500);
+
+    fn submit(self) -> Result<(), Error> {
+        let Self { commands: plan, buffers, scalars } = &self;
+        let (context, state) = (&plan.context, &mut *lock(&plan.state));
+        let result = context.attempt_now(0, |turn| {
+            for &(position, word) in &plan.scalars {
                 let bits = word.bits(scalars);
                 state.is_written &= std::mem::replace(&mut state.words[position], bits) == bits;
             }
             if !std::mem::replace(&mut state.is_written, true) {
-                self.context.write(&self.uniform, 0, bytemuck::cast_slice(&state.words));
+                context.write(&plan.uniform, 0, bytemuck::cast_slice(&state.words));
             }
             let mut done = 0;
-            for check in &self.checks {
+            for check in &plan.checks {
                 let (commands, mut verdict) =
-                    (self.encode(done..check.after, &storages, state), [0; 4]);
-                let buffer = &storages[check.slot].buffer;
-                self.context.read_after(
-                    turn,
-                    commands,
-                    buffer,
-                    0,
-                    bytemuck::cast_slice_mut(&mut verdict),
-                )?;
+                    (plan.encode(done..check.after, buffers, state), [0; 4]);
+                let bytes = bytemuck::cast_slice_mut(&mut verdict);
+                context.read_after(turn, commands, &buffers[check.slot].1, 0, bytes)?;
                 check.judge(verdict)?;
                 done = check.after;
             }
-            self.context.submit(turn, Some(self.encode(done..self.steps.len(), &storages, state)))
+            context.submit(turn, Some(plan.encode(done..plan.steps.len(), buffers, state)))
         });
         if result.is_err() {
             // What was made or written during a failure cannot be relied on.
