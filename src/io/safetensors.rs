@@ -4,7 +4,7 @@
 use super::encoding::Encoding;
 use super::{Metadata, Source, Tensors, about, atomic, failure, float8, insert, reserve};
 use crate::error::bail;
-use crate::{DType, Device, Result};
+use crate::{DType, Device, Result, Tensor};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata as Header, TensorInfo};
 use std::cmp::Reverse;
@@ -69,6 +69,15 @@ pub fn read(
     for name in header.offset_keys() {
         let TensorInfo { dtype, shape, data_offsets: (start, end) } =
             header.info(&name).expect("the header lists this name");
+        // Other types are looked at on their way.
+        if let (Ok(Encoding::Native(dtype)), Some(_)) = (encoding_of(*dtype), source.length())
+            && dtype.is_float()
+            && is_wanted(&name)
+        {
+            let tensor = Tensor::from_reader(|piece| source.fill(piece), shape, dtype, device);
+            insert(&mut tensors, &name, tensor)?;
+            continue;
+        }
         bytes.clear();
         // Only a file's length has vouched for the size; a pipe's buffer grows with what comes.
         about(&name, reserve(&mut bytes, source.length().map_or(0, |_| end - start)))?;

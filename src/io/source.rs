@@ -106,6 +106,12 @@ impl<'r> Source<'r> {
         self.append(&mut bytes, count).map(|()| bytes)
     }
 
+    /// Fails unless there are enough for all of `bytes`.
+    pub fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
+        self.most = self.most.saturating_sub(bytes.len() as u64);
+        self.reader.read_exact(bytes).map_err(read_failure)
+    }
+
     /// Adds up to `count` more to `bytes`, which grow with what is really there.
     pub fn append(&mut self, bytes: &mut Vec<u8>, count: u64) -> Result<()> {
         let added = self.reader.by_ref().take(count).read_to_end(bytes).map_err(read_failure)?;

@@ -5,8 +5,8 @@ use crate::error::bail;
 use crate::graph::{Bound, Descriptor, Edge, History, Site};
 use crate::{DType, Device, Result};
 use fusegrad_fusion::Kind;
-use fusegrad_kernels::Op;
 use fusegrad_kernels::ir::Ty;
+use fusegrad_kernels::{Buffer, Op};
 
 impl Tensor {
     /// A copy of `values`, which are in row-major order.
@@ -26,19 +26,46 @@ impl Tensor {
         dtype: DType,
         device: &Device,
     ) -> Result<Self> {
+        Self::uploaded(shape, dtype, device, |count| match bytes.len() / dtype.size() {
+            given if given == count => {
+                Ok((device.backend().upload(bytes)?, Bound::of(bytes, dtype)))
+            }
+            given => bail!(Shape, "the shape {shape:?} takes {count} values, not {given}"),
+        })
+    }
+
+    /// Floats that `read` puts straight into the device's memory, piece after piece.
+    pub(crate) fn from_reader(
+        mut read: impl FnMut(&mut [u8]) -> Result<()>,
+        shape: &[usize],
+        dtype: DType,
+        device: &Device,
+    ) -> Result<Self> {
+        Self::uploaded(shape, dtype, device, |count| {
+            let mut outcome = Ok(());
+            let mut fill = |piece: &mut [u8]| outcome = outcome.clone().and_then(|()| read(piece));
+            let buffer = device.backend().upload_with(count * dtype.size(), &mut fill)?;
+            outcome.map(|()| (buffer, None))
+        })
+    }
+
+    /// `upload` gets the number of elements, once the shape and the type have been checked.
+    fn uploaded(
+        shape: &[usize],
+        dtype: DType,
+        device: &Device,
+        upload: impl FnOnce(usize) -> Result<(Buffer, Option<Bound>)>,
+    ) -> Result<Self> {
         let tensor = Self::source(Kind::Stored { reusable: false }, &[], shape, dtype, device)?;
-        let (handle, given) = (tensor.handle()?, bytes.len() / dtype.size());
-        if given != handle.count() {
-            bail!(Shape, "the shape {shape:?} takes {} values, not {given}", handle.count());
-        }
-        let (buffer, bound) = (device.backend().upload(bytes)?, Bound::of(bytes, dtype));
+        let handle = tensor.handle()?;
+        let (buffer, bound) = upload(handle.count())?;
         device.change(|state| {
             state.graph[handle.id].bound = bound;
             state.graph.store(handle.id, buffer);
             state.graph.settle();
         });
         if !crate::trace::is_tracing() {
-            crate::eval::bound_hoard(device, bytes.len());
+            crate::eval::bound_hoard(device, handle.count() * dtype.size());
         }
         Ok(tensor)
     }

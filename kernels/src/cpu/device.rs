@@ -66,9 +66,13 @@ impl Backend for Cpu {
     }
 
     fn upload(&self, contents: &[u8]) -> Result<Buffer, Error> {
-        let block = self.pool.allocate(contents.len())?;
-        // SAFETY: the block is new and has that length.
-        unsafe { block.as_ptr().copy_from_nonoverlapping(contents.as_ptr(), contents.len()) };
+        self.upload_with(contents.len(), &mut |all| all.copy_from_slice(contents))
+    }
+
+    fn upload_with(&self, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Buffer, Error> {
+        let block = self.pool.allocate(bytes)?;
+        // SAFETY: the block is new, initialised, and has that length.
+        fill(unsafe { std::slice::from_raw_parts_mut(block.as_ptr(), bytes) });
         Ok(Buffer::new(block))
     }
 
