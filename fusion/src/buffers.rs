@@ -45,6 +45,16 @@ pub fn assign(
             assigner.slots.push(Slot::Given { node: task.origin, overwritten: false });
         }
     }
+    // What several strands write cannot take a slot that one of them is still using.
+    let mut first_strands = vec![None; work.tasks.len()];
+    for launch in launches.iter().filter(|launch| launch.strand.is_some()) {
+        for task in launch.outputs.iter().filter_map(task_of) {
+            let is_joint = *first_strands[task].get_or_insert(launch.strand) != launch.strand;
+            if is_joint && assigner.slot_of[task].is_none() {
+                assigner.slot_of[task] = Some(assigner.fresh(work.tasks[task].bytes()));
+            }
+        }
+    }
     let mut strand = None;
     let mut writers = vec![None; work.tasks.len()];
     for (number, launch) in launches.iter_mut().enumerate() {

@@ -5,6 +5,7 @@ use crate::ir::Program;
 use crate::{Buffer, Error, IndexedAxis, Kernel, Launch, Operand, Place};
 use rustc_hash::FxHashMap;
 use std::any::Any;
+use std::ops::Range;
 
 /// The sizes of the slots that a sequence of launches uses, and which of them it writes.
 #[derive(Default)]
@@ -82,16 +83,31 @@ impl Demands {
     }
 }
 
+/// Strands may share a slot that is written only if they keep to separate stretches of it.
 fn check_strands(stage: &[Launch]) -> Result<(), Error> {
-    let mut writers = FxHashMap::default();
-    for launch in stage.iter().filter(|launch| launch.strand.is_some()) {
-        writers.extend(launch.outputs.iter().map(|output| (output.place, launch.strand)));
+    if stage.iter().all(|launch| launch.strand.is_none()) {
+        return Ok(());
     }
-    let keeps_out = |launch: &Launch| {
-        let mut used = launch.reads().chain(&launch.outputs);
-        used.all(|operand| writers.get(&operand.place).is_none_or(|&own| own == launch.strand))
-    };
-    ensure(stage.iter().all(keeps_out), "a strand uses a buffer that another writes")
+    let outputs = stage.iter().flat_map(|launch| &launch.outputs);
+    let mut stretches: FxHashMap<Place, Vec<(Option<usize>, Range<isize>)>> =
+        outputs.map(|output| (output.place, Vec::new())).collect();
+    for launch in stage {
+        for operand in launch.reads().chain(&launch.outputs) {
+            let Some(known) = stretches.get_mut(&operand.place) else { continue };
+            let ((low, high), size) = (operand.layout.extent(), operand.dtype.size() as isize);
+            let bytes = match launch.kernel {
+                Kernel::Gather(_) | Kernel::ScatterAdd(_) => 0..isize::MAX,
+                _ => low * size..(high + 1) * size,
+            };
+            match known.last_mut().filter(|last| last.0 == launch.strand) {
+                Some((_, own)) => *own = own.start.min(bytes.start)..own.end.max(bytes.end),
+                None => known.push((launch.strand, bytes)),
+            }
+        }
+    }
+    let mut neighbours = stretches.values().flat_map(|known| known.windows(2));
+    let keep_apart = neighbours.all(|pair| pair[0].1.end <= pair[1].1.start);
+    ensure(keep_apart, "a strand uses memory that another writes")
 }
 
 fn check_operands(launch: &Launch) -> Result<(), Error> {
@@ -135,4 +151,36 @@ fn check_operands(launch: &Launch) -> Result<(), Error> {
     let fits =
         takes(program, &launch.inputs) && outputs.eq(program.outputs.iter().map(|output| output.1));
     ensure(fits, "the operands are not the program's")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ir::Builder;
+    use crate::{DType, Layout};
+
+    /// A copy of four floats, from and to a slot and an offset.
+    fn copy(strand: usize, [from, to]: [(usize, usize); 2]) -> Launch {
+        let operands = |(slot, offset)| {
+            let layout = Layout::new(&[4], [1], offset);
+            vec![Operand { place: Place::Slot(slot), dtype: DType::F32, layout }]
+        };
+        Launch {
+            kernel: Kernel::Map(Builder::copy(DType::F32)),
+            inputs: operands(from),
+            outputs: operands(to),
+            scalars: Vec::new(),
+            labels: Vec::new(),
+            strand: Some(strand),
+        }
+    }
+
+    #[test]
+    fn strands_share_what_they_read_and_only_separate_stretches_of_what_they_write() {
+        let beside = |second| Demands::of(&[copy(0, [(0, 0), (1, 0)]), copy(1, second)]).is_ok();
+        assert!(beside([(0, 0), (2, 0)]) && beside([(0, 0), (1, 4)]) && beside([(1, 4), (2, 0)]));
+        assert!(
+            !beside([(0, 0), (1, 3)]) && !beside([(1, 3), (2, 0)]) && !beside([(2, 0), (0, 3)])
+        );
+    }
 }

@@ -104,7 +104,8 @@ pub struct Launch {
     pub scalars: Vec<usize>,
     /// The names that its operation may have in the registry, the most specific first.
     pub labels: Vec<String>,
-    /// The strands of a [stage](Self::stages) may run side by side. None uses a slot that another writes.
+    /// The strands of a [stage](Self::stages) may run side by side. They share a slot that is written
+    /// only in stretches that follow each other.
     pub strand: Option<usize>,
 }
 

@@ -100,6 +100,45 @@ fn results_over_the_batch_and_for_each_item_are_put_together() {
 }
 
 #[test]
+fn each_round_stores_its_part_of_a_large_result() -> Result<()> {
+    let endings: &[fn(Tensor) -> Tensor] = &[
+        |h| h.tanh(),
+        |h| h.softmax(-1),
+        |h| h.permute([0, 2, 1]),
+        |h| h.cumsum(1),
+        |h| Tensor::concat([h.exp(), h.slice(2, ..20)], 2),
+        |h| Tensor::concat([h.sin(), h.max_keepdim(1)], 1),
+        |h| h.exp().cast(F32),
+        |h| &h - h.mean(0),
+    ];
+    let results = |device: &Device, ending: fn(Tensor) -> Tensor| {
+        let [x, other] = [1, 2].map(|seed| stored(&[ITEMS, 200, 4], seed, device));
+        let [first, second] = [[4, 128], [128, 64]].map(|shape| stored(&shape, 3, device));
+        let tower = |x: &Tensor| ending(x.matmul(&first).tanh().matmul(&second) * 0.1);
+        vec![tower(&x), tower(&other)]
+    };
+    for (number, &ending) in endings.iter().enumerate() {
+        let wanted = results(&cpu(2, FusionLevel::Regions), ending);
+        for threads in [1, 2, 3] {
+            let device = &cpu(threads, FusionLevel::Full);
+            let found = results(device, ending);
+            let kernels = explain(&found)?.kernels;
+            let products = kernels.iter().filter(|kernel| kernel.ops.contains(&"matmul".into()));
+            assert_eq!(products.count() > 4, number + 1 < endings.len(), "case {number}");
+            eval(&found)?;
+            // Without rounds, a tower's hidden layer would add as much as both results take.
+            let (peak, result) = (device.stats().peak_bytes, ITEMS * 200 * 64 * 8);
+            assert!(number >= 4 || threads > 1 || peak < result * 7 / 2, "case {number}: {peak}");
+            for (found, wanted) in found.iter().zip(&wanted) {
+                let allowed = if found.dtype()? == F32 { 1e-5 } else { 1e-11 };
+                assert_within(&read(found), &read(wanted), &|_| allowed, "values");
+            }
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn an_embedding_is_cut_after_its_indices_are_checked() {
     let run = |device: &Device, shift: i32| {
         let table = stored(&[50, 64], 1, device).requires_grad();

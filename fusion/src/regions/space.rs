@@ -14,8 +14,8 @@ pub struct Space {
     pub core: Core,
     /// Ascending, from 1 to the number of elements.
     cuts: Vec<usize>,
-    /// Whether some output is part of another tensor, which a reduction cannot store.
-    has_target: bool,
+    /// Whether some output lies in pieces within another tensor, which a reduction cannot store.
+    is_scattered: bool,
 }
 
 /// What a region's elementwise work is arranged around.
@@ -64,7 +64,8 @@ impl Space {
         }
         cuts.sort_unstable();
         cuts.dedup();
-        Self { core, cuts, has_target: task.target.is_some() }
+        let is_scattered = task.target.iter().any(|to| to.layout.collapsed().strides[..] != [1]);
+        Self { core, cuts, is_scattered }
     }
 
     pub fn count(&self) -> usize {
@@ -87,7 +88,7 @@ impl Space {
         match (&self.core, &other.core) {
             (Core::Alone, _) | (_, Core::Alone) => return Err(Boundary::Standalone),
             (Core::None, Core::Reduce(_) | Core::Matmul { .. }) => return other.join(self),
-            (Core::Reduce(_), Core::None) if other.has_target => return Err(Boundary::Shape),
+            (Core::Reduce(_), Core::None) if other.is_scattered => return Err(Boundary::Shape),
             (Core::Reduce(rows), Core::None) if other.count() == rows.extent().1 as usize + 1 => {
                 for &cut in &other.cuts {
                     cuts.push(element_cut(rows, cut).ok_or(Boundary::Shape)?);
@@ -109,7 +110,11 @@ impl Space {
         if cuts.iter().any(splits_matrix) || cuts.windows(2).any(|cuts| cuts[1] % cuts[0] != 0) {
             return Err(Boundary::Shape);
         }
-        Ok(Self { core: self.core.clone(), cuts, has_target: self.has_target || other.has_target })
+        Ok(Self {
+            core: self.core.clone(),
+            cuts,
+            is_scattered: self.is_scattered || other.is_scattered,
+        })
     }
 }
 

@@ -2,14 +2,17 @@
 
 use super::cut::{Cut, Parts};
 use crate::{Graph, Input, Kind, Node, View};
-use smallvec::smallvec;
+use smallvec::{SmallVec, smallvec};
 
 /// So many of the inputs that are read first are tried.
 const CANDIDATES: usize = 8;
 
+/// A join of more whole inputs would take a copy of each in every round.
+const MOST_SLICED_INPUTS: usize = 4;
+
 #[derive(Clone)]
 pub enum Role {
-    /// It is the input with the batch, or does not depend on it.
+    /// It is an input with the batch, or does not depend on it.
     Whole,
     Cut(Cut),
     /// It needs the results of all rounds.
@@ -18,34 +21,51 @@ pub enum Role {
 
 pub struct Batch {
     pub items: usize,
+    /// The inputs that have it.
+    sources: Vec<usize>,
     /// Of each node.
     pub roles: Vec<Role>,
 }
 
 impl Batch {
-    /// The one that cuts the most.
+    /// The one that gains the most.
     pub fn find(graph: &Graph) -> Option<Self> {
         let is_source = |&input: &usize| {
             let Node { kind, shape, .. } = &graph.nodes[input];
             shape.first().is_some_and(|&items| items > 1)
                 && matches!(
                     kind,
-                    Kind::Stored { .. } | Kind::CheckIndex(_) | Kind::View(View::Slice { .. })
+                    Kind::Stored { .. }
+                        | Kind::CheckIndex(_)
+                        | Kind::View(View::Slice { axis: 0, .. })
                 )
         };
-        let sources = graph.nodes.iter().flat_map(Node::sources).filter(is_source);
+        let mut candidates: Vec<usize> = Vec::new();
+        for source in graph.nodes.iter().flat_map(Node::sources).filter(is_source) {
+            if candidates.len() < CANDIDATES && !candidates.contains(&source) {
+                candidates.push(source);
+            }
+        }
         let reads = graph.reads();
-        let batches = sources.take(CANDIDATES).map(|source| Self::of(graph, &reads, source));
-        let mut batch = batches.max_by_key(|batch| batch.cut_bytes(graph))?;
+        let batches = candidates.iter().map(|&source| Self::of(graph, &reads, vec![source]));
+        let mut batch = batches.max_by_key(|batch| batch.gain(graph))?;
+        // Other inputs may have the same batch, or only its size.
+        for source in candidates {
+            if graph.nodes[source].shape[0] == batch.items && !batch.sources.contains(&source) {
+                let wider = Self::of(graph, &reads, [&batch.sources[..], &[source]].concat());
+                batch = std::cmp::max_by_key(wider, batch, |batch| batch.gain(graph));
+            }
+        }
         batch.cut_what_is_read_in_parts(graph);
         Some(batch)
     }
 
-    fn of(graph: &Graph, reads: &[usize], source: usize) -> Self {
-        let mut this = Self { items: graph.nodes[source].shape[0], roles: Vec::new() };
+    fn of(graph: &Graph, reads: &[usize], sources: Vec<usize>) -> Self {
+        let items = graph.nodes[sources[0]].shape[0];
+        let mut this = Self { items, sources, roles: Vec::with_capacity(graph.nodes.len()) };
         for node in &graph.nodes {
             let role = this.transposed_sum(node, reads);
-            this.roles.push(role.unwrap_or_else(|| this.role(graph, node, source)));
+            this.roles.push(role.unwrap_or_else(|| this.role(graph, node)));
         }
         this
     }
@@ -57,6 +77,7 @@ impl Batch {
         graph.outputs.iter().for_each(|&output| wanted[output] = Some(None));
         for (number, node) in graph.nodes.iter().enumerate().rev() {
             if let (Role::Whole, Some(Some(axis))) = (&self.roles[number], wanted[number])
+                && node.inputs.len() <= MOST_SLICED_INPUTS
                 && let Some(cut) = Cut::along(graph, node, axis)
                 && cut.divides(graph, node, self.items)
             {
@@ -87,13 +108,13 @@ impl Batch {
         Some(Role::Cut(Cut { inputs: smallvec![None], result }))
     }
 
-    fn role(&self, graph: &Graph, node: &Node, source: usize) -> Role {
+    fn role(&self, graph: &Graph, node: &Node) -> Role {
         // The positions of the inputs that are cut, each with its axis.
-        let (mut given, mut from_source) = (Vec::new(), None);
+        let [mut given, mut from_source]: [SmallVec<[(usize, usize); 3]>; 2] = Default::default();
         for (position, &input) in node.inputs.iter().enumerate() {
             let Input::Node(input) = input else { continue };
             match self.roles[input] {
-                Role::Whole if input == source => from_source = Some((position, 0)),
+                Role::Whole if self.sources.contains(&input) => from_source.push((position, 0)),
                 Role::Whole => {}
                 Role::Cut(Cut { result: Parts::Along(axis), .. }) => given.push((position, axis)),
                 _ => return Role::After,
@@ -103,7 +124,7 @@ impl Batch {
             cut.divides(graph, node, self.items)
                 && given.iter().chain(&from_source).all(|&(n, axis)| cut.inputs[n] == Some(axis))
         };
-        let cut = given.first().or(from_source.as_ref()).and_then(|&by| Cut::of(graph, node, by));
+        let cut = given.first().or(from_source.last()).and_then(|&by| Cut::of(graph, node, by));
         match cut.filter(fits) {
             Some(cut) => Role::Cut(cut),
             None if given.is_empty() => Role::Whole,
@@ -123,17 +144,25 @@ impl Batch {
         matches!(self.roles[node], Role::Cut(Cut { result: Parts::Along(_), .. }))
     }
 
+    fn gain(&self, graph: &Graph) -> usize {
+        self.cut_bytes(graph).saturating_sub(self.joined_bytes(graph))
+    }
+
     /// What the results that are computed in parts add up to.
     pub fn cut_bytes(&self, graph: &Graph) -> usize {
         let is_view = |node: usize| matches!(graph.nodes[node].kind, Kind::View(_));
         bytes(graph, (0..self.roles.len()).filter(|&node| self.is_in_parts(node) && !is_view(node)))
     }
 
-    /// What has to be put together from its parts, since it is wanted whole.
+    /// What later nodes want whole, and the outputs that no round can store as their parts interleave.
     pub fn joined_bytes(&self, graph: &Graph) -> usize {
         let late = graph.nodes.iter().zip(&self.roles).filter(|node| matches!(node.1, Role::After));
-        let wanted = late.flat_map(|(node, _)| node.sources()).chain(graph.outputs.iter().copied());
-        bytes(graph, wanted.filter(|&node| self.is_in_parts(node)))
+        let interleaves = |&node: &usize| {
+            matches!(self.roles[node], Role::Cut(Cut { result: Parts::Along(axis), .. })
+                if graph.nodes[node].shape[..axis].iter().any(|&size| size > 1))
+        };
+        let read = late.flat_map(|(node, _)| node.sources()).filter(|&node| self.is_in_parts(node));
+        bytes(graph, read.chain(graph.outputs.iter().copied().filter(interleaves)))
     }
 
     /// What every round goes through again, however few its items: weights, and their gradients.

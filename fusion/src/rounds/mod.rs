@@ -56,7 +56,10 @@ impl Rounds {
         let batch = share(scratch).and_then(|_| Batch::find(graph))?;
         let longest = batch.items.div_ceil(strands);
         let is_even = 8 * batch.items >= 7 * longest * strands;
-        if !is_even || batch.cut_bytes(graph) < scratch || batch.joined_bytes(graph) > scratch / 4 {
+        if !is_even
+            || batch.cut_bytes(graph) < scratch / 2
+            || batch.joined_bytes(graph) > scratch / 4
+        {
             return None;
         }
         // Rounds do not shrink the rest, such as quantized weights.

@@ -4,8 +4,9 @@
 use super::{Args, DEAR_OP, Simplifier};
 use crate::work::{Arg, Use, factors};
 use crate::{FusionLevel, Input, Kind, Node, Permutation, View};
-use fusegrad_kernels::{Layout, Op};
+use fusegrad_kernels::{Layout, Op, Overlap};
 use smallvec::smallvec;
+use std::ops::Range;
 
 /// The most ops in a prologue, all of which are cheap.
 const MOST_PROLOGUE_COST: usize = DEAR_OP / 2;
@@ -14,6 +15,10 @@ const MOST_PROLOGUE_COST: usize = DEAR_OP / 2;
 /// kernel of its own while all the repeats cost no more than a launch.
 const TILE_SIDE: usize = 32;
 const MOST_REPEATED_COST: usize = 1 << 25;
+
+/// With fewer rows a product reads a transposed factor as it lies; with more, transposing costs little.
+const FEW_ROWS: Range<usize> = 4..128;
+const MOST_TRANSPOSITIONS: usize = 2;
 
 impl Simplifier<'_> {
     pub(super) fn product(&mut self, node: &Node, operands: &[Use], origin: usize) -> Use {
@@ -32,11 +37,30 @@ impl Simplifier<'_> {
                 args.push(Arg::Tensor(windows));
             } else if may_fuse && let Some(steps) = self.prologue(&factor, across) {
                 args.extend(steps);
-            } else {
+            } else if args.is_empty() {
                 args.push(Arg::Tensor(factor));
+            } else {
+                args.push(Arg::Tensor(self.with_dense_rows(factor, sides[0], origin)));
             }
         }
         self.add(Kind::Matmul, args, &node.shape, node.dtype, origin)
+    }
+
+    /// The CPU transposes a right factor anew for each product. One that meets a few `rows` again and
+    /// again, as in a recurrent layer, is copied instead.
+    fn with_dense_rows(&mut self, factor: Use, rows: usize, origin: usize) -> Use {
+        let is_transposed = matches!(factor.layout.strides[..], [1, (2..)]);
+        let is_cpu = matches!(self.limits.overlap, Overlap::Strands(_));
+        if !(is_cpu && is_transposed && FEW_ROWS.contains(&rows)) {
+            return factor;
+        }
+        let uses = self.transposed_uses.entry((self.round, factor.clone())).or_default();
+        *uses += 1;
+        if *uses <= MOST_TRANSPOSITIONS {
+            return factor;
+        }
+        let (shape, dtype) = (factor.layout.shape.clone(), self.tasks[factor.task].dtype);
+        self.add(Kind::Map(Op::Cast), smallvec![Arg::Tensor(factor)], &shape, dtype, origin)
     }
 
     /// If the factor is a copy that is larger than its source, the same elements of that source.

@@ -25,7 +25,7 @@ const MOST_REPEATED_COST: usize = 1 << 20;
 /// `round_starts` are the nodes with which a new round begins.
 pub fn simplify(graph: &Graph, round_starts: &[usize], level: FusionLevel, limits: Limits) -> Work {
     let reads = graph.reads();
-    let ((round, tasks, costs, known, values, bands), is_pinned) =
+    let ((round, tasks, costs, known, values, bands, transposed_uses), is_pinned) =
         (Default::default(), order::pinned(graph));
     let mut pass = Simplifier {
         graph,
@@ -39,6 +39,7 @@ pub fn simplify(graph: &Graph, round_starts: &[usize], level: FusionLevel, limit
         known,
         values,
         bands,
+        transposed_uses,
     };
     for (origin, node) in graph.nodes.iter().enumerate() {
         if round_starts.get(pass.round) == Some(&origin) {
@@ -75,6 +76,8 @@ struct Simplifier<'g> {
     values: Vec<Option<Use>>,
     /// For the nodes that are put together from parts.
     bands: FxHashMap<usize, parts::Band>,
+    /// How many products of a round have had each transposed right factor.
+    transposed_uses: FxHashMap<(usize, Use), usize>,
 }
 
 impl Simplifier<'_> {

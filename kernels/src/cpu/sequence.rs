@@ -58,7 +58,7 @@ impl Executable for Sequence {
                 let scalars: SmallVec<[u64; 32]> =
                     step.scalars.iter().map(|&n| scalars[n]).collect();
                 // SAFETY: the demands were checked, which also keeps strands out of each other's
-                // slots, and pooled blocks have the overread behind them.
+                // memory, and pooled blocks have the overread behind them.
                 unsafe {
                     step.launch.run(Context { slots, scalars: &scalars, threads }, step.number)
                 }
