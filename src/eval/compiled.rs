@@ -24,6 +24,17 @@ pub enum Code {
     Apart(Vec<Box<dyn Executable>>),
 }
 
+/// The buffers of a launched plan.
+pub struct Slots(pub Vec<Buffer>);
+
+impl Drop for Slots {
+    /// The CPU's pool hands out first what came back last. In this order the next run gives each slot
+    /// the same buffer, which the core that uses it still has in its cache.
+    fn drop(&mut self) {
+        self.0.reverse();
+    }
+}
+
 pub enum Failure {
     /// Every value is as it was.
     Harmless(kernels::Error),
@@ -45,7 +56,7 @@ impl Compiled {
         node_at: impl Fn(usize) -> NodeId,
         scalars: &[u64],
         backend: &dyn Backend,
-    ) -> Result<Vec<Buffer>, Failure> {
+    ) -> Result<Slots, Failure> {
         let mut buffers = Vec::with_capacity(self.slots.len());
         let mut run = || {
             for &slot in &self.slots {
@@ -60,7 +71,7 @@ impl Compiled {
             }
             self.run(&mut buffers, scalars, backend)
         };
-        let Err(error) = run() else { return Ok(buffers) };
+        let Err(error) = run() else { return Ok(Slots(buffers)) };
 
         // Checks of indices come before anything is overwritten.
         let has_written = buffers.len() == self.slots.len()

@@ -265,7 +265,7 @@ impl Replay {
         descendants.let_go(graph);
         self.stored
             .iter()
-            .for_each(|&(node, slot)| graph.store(order[node].1, buffers[slot].clone()));
+            .for_each(|&(node, slot)| graph.store(order[node].1, buffers.0[slot].clone()));
         self.passed_over.iter().for_each(|&node| graph.passed_over(order[node].1));
         for (handle, &slot) in slots.iter_mut().zip(&self.successors) {
             let history = if handle.is_tracked { History::Leaf } else { History::Untracked };
@@ -275,7 +275,7 @@ impl Replay {
                 handle.descriptor.clone(),
                 history,
             );
-            graph.store(next, buffers[slot].clone());
+            graph.store(next, buffers.0[slot].clone());
             graph.drop_handle(std::mem::replace(&mut handle.id, next));
         }
         let stats = &mut evaluator.stats;

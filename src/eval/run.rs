@@ -127,7 +127,7 @@ impl Evaluator {
         self.stats.kernels_launched += compiled.first_nodes.len() as u64;
 
         for (position, &slot) in self.job.outputs().zip(&compiled.outputs) {
-            graph.store(self.job.order[position].1, buffers[slot].clone());
+            graph.store(self.job.order[position].1, buffers.0[slot].clone());
         }
         for &(_, id) in &self.job.order {
             if graph[id].value.is_none() {
