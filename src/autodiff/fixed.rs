@@ -31,6 +31,16 @@ impl Tensor {
     ) -> Result<Self> {
         self.with_gradients(&kept, || replayable(settings, rule, |gradient| Ok(vec![gradient])))
     }
+
+    /// The same for values that come from several tensors: `rule` gives the gradients of the first few.
+    pub(crate) fn with_shortcuts<const N: usize, S: Hash + Send + Sync + 'static>(
+        &self,
+        kept: [&Self; N],
+        settings: S,
+        rule: fn(&S, [&Self; N], &Self) -> Result<Vec<Self>>,
+    ) -> Result<Self> {
+        self.with_gradients(&kept, || replayable(settings, rule, |gradients| gradients))
+    }
 }
 
 /// A rule that is known by its function and its settings. `listed` takes apart what that gives.

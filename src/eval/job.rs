@@ -7,6 +7,9 @@ use fusegrad_fusion::{self as fusion, Input, Kind, View};
 /// A result with at most this many elements costs next to nothing to store.
 pub const SMALL: usize = 1 << 14;
 
+/// A join of more parts would keep them all pending, with the work behind each.
+const MOST_CHEAP_PARTS: usize = 4;
+
 /// Its vectors are reused from one evaluation to the next.
 #[derive(Default)]
 pub struct Job {
@@ -156,6 +159,7 @@ fn is_worth_storing(node: &Node, fate: &Fate, is_update: bool) -> bool {
         | Kind::Custom(_)
         | Kind::Softmax(_)
         | Kind::SoftmaxGradient(_) => true,
+        Kind::Concat(_) => node.operands().len() > MOST_CHEAP_PARTS,
         _ => false,
     };
     let is_read_elsewhere = node.readers > fate.readers;

@@ -6,6 +6,7 @@ mod mistakes;
 mod modules;
 mod pytorch;
 mod quantized;
+mod recurrent;
 mod state;
 mod statistics;
 

@@ -1,11 +1,15 @@
 //! Recurrent layers.
 
+mod gates;
+mod scan;
+
 use super::weights::{Init, like, project, usual_bound};
 use super::{Dropout, Module, Visit, Visitor};
 use crate::error::bail;
 use crate::graph::Site;
 use crate::tensor::shape;
 use crate::{Device, Param, Result, Tensor};
+use gates::{Gates, GruGates, LstmGates};
 
 /// A long short-term memory, with PyTorch's gates and `batch_first`. Its state is the hidden one and
 /// the cell's.
@@ -72,11 +76,7 @@ impl Lstm {
         state: Option<&(Tensor, Tensor)>,
     ) -> (Tensor, (Tensor, Tensor)) {
         let state = state.map(|(hidden, cell)| [hidden, cell]);
-        let (outputs, state) = self.0.run("Lstm", x, state, |input, recurrent, [_, cell]| {
-            let [admit, keep, candidate, show] = gates(&(input + recurrent))?;
-            let cell = keep.sigmoid().mul_add(cell, admit.sigmoid() * candidate.tanh());
-            Ok([show.sigmoid() * cell.tanh(), cell])
-        });
+        let (outputs, state) = self.0.run::<LstmGates, 2>("Lstm", x, state);
         (outputs, state.into())
     }
 }
@@ -90,23 +90,9 @@ impl Gru {
     #[track_caller]
     pub fn forward(&self, x: &Tensor, state: Option<&Tensor>) -> (Tensor, Tensor) {
         let state = state.map(|hidden| [hidden]);
-        let (outputs, [state]) = self.0.run("Gru", x, state, |input, recurrent, [hidden]| {
-            let ([reset, keep, new], [reset_r, keep_r, new_r]) = (gates(input)?, gates(recurrent)?);
-            let candidate = (reset + reset_r).sigmoid().mul_add(new_r, new).tanh();
-            Ok([(keep + keep_r).sigmoid().mul_add(hidden - &candidate, candidate)])
-        });
+        let (outputs, [state]) = self.0.run::<GruGates, 1>("Gru", x, state);
         (outputs, state)
     }
-}
-
-/// The next state, from the projections of the input and of the hidden state, and the last state.
-/// The hidden state comes first.
-type Step<const N: usize> = fn(&Tensor, &Tensor, &[Tensor; N]) -> Result<[Tensor; N]>;
-
-/// Equal parts of the columns.
-fn gates<const N: usize>(all: &Tensor) -> Result<[Tensor; N]> {
-    let size = all.shape()?[1] / N;
-    Ok(std::array::from_fn(|gate| all.slice(1, gate * size..(gate + 1) * size)))
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -162,21 +148,20 @@ impl Stack {
 
     /// The outputs and the last state, which all carry any error.
     #[track_caller]
-    fn run<const N: usize>(
+    fn run<G: Gates<N>, const N: usize>(
         &self,
         name: &'static str,
         x: &Tensor,
         state: Option<[&Tensor; N]>,
-        step: Step<N>,
     ) -> (Tensor, [Tensor; N]) {
         let result = Site::of(name).enter(|| {
             self.check(x, state)?;
             if x.rank()? == 3 {
-                return self.run_batch(x, state, step);
+                return self.run_batch::<G, N>(x, state);
             }
             let state = state.map(|parts| parts.map(|part| part.unsqueeze(1)));
             let state = state.as_ref().map(<[_; N]>::each_ref);
-            let (outputs, state) = self.run_batch(&x.unsqueeze(0), state, step)?;
+            let (outputs, state) = self.run_batch::<G, N>(&x.unsqueeze(0), state)?;
             Ok((outputs.squeeze(0), state.map(|part| part.squeeze(1))))
         });
         result.unwrap_or_else(|error| {
@@ -208,11 +193,10 @@ impl Stack {
         Ok(())
     }
 
-    fn run_batch<const N: usize>(
+    fn run_batch<G: Gates<N>, const N: usize>(
         &self,
         x: &Tensor,
         initial: Option<[&Tensor; N]>,
-        step: Step<N>,
     ) -> Result<(Tensor, [Tensor; N])> {
         let ([batch, _, _], Layout { hidden, directions, .. }) = (x.dims()?, self.layout);
         let zeros = Tensor::zeros([batch, hidden], x.dtype()?, x.device()?);
@@ -228,7 +212,7 @@ impl Stack {
                     Some(parts) => parts.map(|part| part.slice(0, index..=index).squeeze(0)),
                     None => std::array::from_fn(|_| zeros.clone()),
                 };
-                let (output, state) = cell.scan(&x, state, direction == 1, step)?;
+                let (output, state) = cell.scan::<G, N>(&x, state, direction == 1)?;
                 outputs.push(output);
                 last_states.push(state);
             }
@@ -241,34 +225,22 @@ impl Stack {
 
 impl Cell {
     /// The hidden state at each position of `x`, and the last state.
-    fn scan<const N: usize>(
+    fn scan<G: Gates<N>, const N: usize>(
         &self,
         x: &Tensor,
-        mut state: [Tensor; N],
+        state: [Tensor; N],
         is_backwards: bool,
-        step: Step<N>,
     ) -> Result<(Tensor, [Tensor; N])> {
-        let [batch, length, _] = x.dims()?;
+        let directed = |x: &Tensor| if is_backwards { x.flip(1) } else { x.clone() };
         let [input_bias, bias] = self.biases.each_ref().map(|bias| bias.as_ref().map(Param::value));
-        let projected = project(x, self.weights[0].value(), input_bias)?;
-        let weight = like(self.weights[1].value(), x)?.t();
-        let bias = bias.map(|bias| like(bias, x)).transpose()?;
-
-        let mut inputs = projected.unbind(1)?;
-        if is_backwards {
-            inputs.reverse();
-        }
-        let mut outputs = Vec::with_capacity(length);
-        for input in inputs {
-            let recurrent = bias.iter().fold(state[0].matmul(&weight), |sum, bias| sum + bias);
-            state = step(&input, &recurrent, &state)?;
-            outputs.push(state[0].clone());
-        }
-        if is_backwards {
-            outputs.reverse();
-        }
-        let hidden = state[0].shape()?[1];
-        Ok((Tensor::concat(outputs, 1).reshape([batch, length, hidden]), state))
+        let inputs = project(&directed(x), self.weights[0].value(), input_bias)?;
+        let weight = like(self.weights[1].value(), x)?;
+        let bias = match bias {
+            Some(bias) => like(bias, x)?,
+            None => Tensor::zeros([weight.shape()?[0]], x.dtype()?, x.device()?),
+        };
+        let (outputs, state) = scan::scan::<G, N>([&inputs, &weight, &bias], state)?;
+        Ok((directed(&outputs), state))
     }
 }
 

@@ -1,0 +1,114 @@
+//! Takes a layer's gates along a sequence, and their gradients back.
+//!
+//! Only a linear recurrence has to go back position by position. The slopes before it, and the weights'
+//! gradients after it, take all positions at once.
+
+use super::gates::{Gates, each_gate};
+use crate::graph::is_tracking;
+use crate::{Result, Tensor, no_grad, vjp};
+
+/// Over fewer positions, that records more ops than the steps' own gradients do.
+const SHORTEST_SHORTCUT: usize = 4;
+
+/// The hidden state at each position, and the last state. `inputs` are projected already:
+/// `[batch, length, gates · hidden]`. The `weight` and `bias` are those for the hidden state.
+pub fn scan<G: Gates<N>, const N: usize>(
+    [inputs, weight, bias]: [&Tensor; 3],
+    state: [Tensor; N],
+) -> Result<(Tensor, [Tensor; N])> {
+    let ([batch, length, _], [_, hidden]) = (inputs.dims()?, weight.dims()?);
+    let is_tracked = [inputs, weight, bias].into_iter().chain(&state).any(Tensor::is_tracked);
+    if length < SHORTEST_SHORTCUT || !(is_tracked && is_tracking()) {
+        let (states, _) = steps::<G, N>([inputs, weight, bias], state)?;
+        let outputs = Tensor::concat(states[1..].iter().map(|state| &state[0]), 1);
+        return Ok((outputs.reshape([batch, length, hidden]), states[length].clone()));
+    }
+    let operands = [inputs, weight, bias, &Tensor::concat(state, 1)];
+    let values = no_grad(|| course::<G, N>(operands))?;
+    // Only the gradient's own gradient comes to these rules, which take the steps again.
+    let [states, kept] = [0, 1].map(|nth| {
+        values[nth].with_fixed_backward(operands, nth, |&nth, operands, upstream| {
+            let part = |operands: [&Tensor; 4]| {
+                Tensor::carrying(course::<G, N>(operands).map(|values| values[nth].clone()))
+            };
+            Ok(vjp(part, operands, upstream)?.1)
+        })
+    });
+    let kept = [inputs, weight, bias, operands[3], &states?, &kept?];
+    let states = values[0].with_shortcuts(kept, (), gradients::<G, N>)?;
+    let parts: [Tensor; N] = each_part(&states, length)?;
+    Ok((parts[0].slice(1, 1..), parts.map(|part| part.slice(1, length..).squeeze(1))))
+}
+
+/// The first state and that after each position, and what each step keeps.
+fn steps<G: Gates<N>, const N: usize>(
+    [inputs, weight, bias]: [&Tensor; 3],
+    first: [Tensor; N],
+) -> Result<(Vec<[Tensor; N]>, Vec<Tensor>)> {
+    let (mut states, mut kept, weight) = (vec![first], Vec::new(), weight.t());
+    for (position, input) in inputs.unbind(1)?.iter().enumerate() {
+        let state = &states[position];
+        let (next, own) = G::step(input, state[0].matmul(&weight) + bias, state)?;
+        states.push(next);
+        kept.push(own);
+    }
+    Ok((states, kept))
+}
+
+/// The same in two tensors, from the parts of the first state side by side.
+fn course<G: Gates<N>, const N: usize>(
+    [inputs, weight, bias, first]: [&Tensor; 4],
+) -> Result<[Tensor; 2]> {
+    let (states, kept) = steps::<G, N>([inputs, weight, bias], each_gate(first)?)?;
+    let states = (0..N).flat_map(|part| states.iter().map(move |state| &state[part]));
+    Ok([Tensor::concat(states, 1), Tensor::concat(kept, 1).reshape(inputs.shape()?)])
+}
+
+/// The states of a course as `[batch, length + 1, hidden]`.
+fn each_part<const N: usize>(states: &Tensor, length: usize) -> Result<[Tensor; N]> {
+    let [batch, all] = states.dims()?;
+    Ok(each_gate(states)?.map(|part| part.reshape([batch, length + 1, all / N / (length + 1)])))
+}
+
+/// Those of a course's operands. Of the state's later parts, only the last position has an upstream.
+fn gradients<G: Gates<N>, const N: usize>(
+    _: &(),
+    [inputs, weight, _, _, states, kept]: [&Tensor; 6],
+    upstream: &Tensor,
+) -> Result<Vec<Tensor>> {
+    let ([batch, length, width], [_, hidden]) = (inputs.dims()?, weight.dims()?);
+    let parts: [Tensor; N] = each_part(states, length)?;
+    let states = [0, 1].map(|from| parts.each_ref().map(|p| p.slice(1, from..from + length)));
+    let slopes = G::slopes(inputs, kept, &states)?;
+    let by_gates = |by_state: &[Tensor; N], slopes: &[Tensor]| {
+        let gates = G::TARGETS.iter().zip(slopes);
+        Tensor::concat(gates.map(|(&target, slope)| by_state[target].times(slope)), -1)
+    };
+
+    let flat = |slope: &Tensor| slope.reshape([batch, length * hidden]);
+    let (carried, shown) = (flat(&slopes.carried), slopes.shown.as_ref().map(flat));
+    let recurrent: Vec<Tensor> = slopes.recurrent.iter().map(flat).collect();
+    let at = |all: &Tensor, nth: usize| all.slice(1, nth * hidden..(nth + 1) * hidden);
+    let upstreams: [Tensor; N] = each_gate(upstream)?;
+    let mut by_state = upstreams.each_ref().map(|part| at(part, length));
+    let mut by_states = Vec::with_capacity(length);
+    for position in (0..length).rev() {
+        if let Some(shown) = &shown {
+            by_state[N - 1] = by_state[0].times(at(shown, position)) + &by_state[N - 1];
+        }
+        by_states.push(by_state.clone());
+        let slopes: Vec<Tensor> = recurrent.iter().map(|slope| at(slope, position)).collect();
+        let by_hidden = by_gates(&by_state, &slopes).matmul(weight) + at(&upstreams[0], position);
+        by_state[N - 1] = by_state[N - 1].times(at(&carried, position));
+        by_state[0] = if N == 1 { by_hidden + &by_state[0] } else { by_hidden };
+    }
+
+    let by_states = std::array::from_fn(|part| {
+        let parts = by_states.iter().rev().map(|state| &state[part]);
+        Tensor::concat(parts, 1).reshape([batch, length, hidden])
+    });
+    let by_recurrent = by_gates(&by_states, &slopes.recurrent).reshape([batch * length, width]);
+    let by_weight = by_recurrent.t().matmul(&states[0][0].reshape([batch * length, hidden]));
+    let by_inputs = by_gates(&by_states, &slopes.input);
+    Ok(vec![by_inputs, by_weight, by_recurrent, Tensor::concat(by_state, 1)])
+}
