@@ -45,7 +45,7 @@ pub enum CpuPath {
     /// The tile interpreter on AVX2.
     #[strum(serialize = "avx2-interpreter")]
     Avx2Interpreter,
-    /// The tile interpreter on AVX-512.
+    /// The same, with products on AVX-512.
     #[strum(serialize = "avx512-interpreter")]
     Avx512Interpreter,
     /// Machine code generated for AVX2.

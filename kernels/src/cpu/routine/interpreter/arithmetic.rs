@@ -1,6 +1,6 @@
-//! Each instruction as a loop over chunks of lanes. All of it is inlined into the entry point of
-//! each instruction set, and vectorized there.
+//! Each instruction as a loop over chunks of lanes, which the compiler vectorizes.
 
+use super::width::Width;
 use crate::ir::{Binary, Compare, Instr, Ty, Unary};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
@@ -21,6 +21,7 @@ pub struct Lanes {
     result: *mut u8,
     operands: [Source; 3],
     chunks: usize,
+    width: Width,
 }
 
 /// A `Bool` in a lane: all ones or all zeros.
@@ -123,17 +124,18 @@ impl Lanes {
     /// Each pointer is aligned and valid for the chunks that it covers, in the lane type that the
     /// instruction given to [`Lanes::compute`] has there.
     #[inline(always)]
-    pub unsafe fn new(result: *mut u8, operands: [Source; 3], chunks: usize) -> Self {
-        Self { result, operands, chunks }
+    pub unsafe fn new(result: *mut u8, operands: [Source; 3], chunks: usize, width: Width) -> Self {
+        Self { result, operands, chunks, width }
     }
 
     /// Runs `instr`, which has operands, the first of type `from`.
-    #[inline(always)]
-    pub fn compute(self, instr: &Instr, from: Ty, to: Ty) {
+    pub fn compute(&self, instr: &Instr, from: Ty, to: Ty) {
         let is_wide = to.is_wide();
         match *instr {
             Instr::Unary(Unary::Not, _) => self.map1(|a: u32| !a),
             Instr::Unary(Unary::RoundToF16, _) => self.round_to_f16(),
+            Instr::Bitcast(_) | Instr::Unary(Unary::Rarely, _)
+                if self.operands[0].start == self.result => {}
             Instr::Bitcast(_) if is_wide => self.map1(|a: u64| a),
             Instr::Bitcast(_) | Instr::Unary(Unary::Rarely, _) => self.map1(|a: u32| a),
             Instr::Unary(op, _) if is_wide => float_unary!(self, op, f64),
@@ -170,7 +172,7 @@ impl Lanes {
     }
 
     #[inline(always)]
-    fn compare<T: Copy + PartialOrd>(self, op: Compare) {
+    fn compare<T: Copy + PartialOrd>(&self, op: Compare) {
         match op {
             Compare::Eq => self.map2(|a: T, b| mask(a == b)),
             Compare::Ne => self.map2(|a: T, b| mask(a != b)),
@@ -180,43 +182,99 @@ impl Lanes {
     }
 
     #[inline(always)]
-    fn select<T: Copy + Default>(self) {
+    fn select<T: Copy + Default>(&self) {
         self.map3(|condition: i32, a: T, b: T| if condition < 0 { a } else { b });
     }
 
-    #[inline(always)]
-    fn round_to_f16(self) {
-        for chunk in 0..self.chunks {
-            let mut values = self.read::<f32>(0, chunk);
-            let mut halves = [f16::ZERO; CHUNK];
-            halves.convert_from_f32_slice(&values);
-            halves.convert_to_f32_slice(&mut values);
-            self.write(chunk, |lane| values[lane]);
+    fn round_to_f16(&self) {
+        self.each_chunk(
+            #[inline(always)]
+            |lanes, chunk| {
+                let mut values = lanes.read::<f32>(0, chunk);
+                let mut halves = [f16::ZERO; CHUNK];
+                halves.convert_from_f32_slice(&values);
+                halves.convert_to_f32_slice(&mut values);
+                lanes.write(chunk, |lane| values[lane]);
+            },
+        );
+    }
+
+    /// Horner's rule, from the first operand and at the second.
+    ///
+    /// # Safety
+    /// At each offset from `scratch` lies a coefficient of type `ty`.
+    pub unsafe fn polynomial(&self, scratch: *const u8, offsets: &[usize], ty: Ty) {
+        // SAFETY: the caller's.
+        unsafe {
+            match ty {
+                Ty::F64 => self.horner(scratch, offsets, f64::mul_add),
+                _ => self.horner(scratch, offsets, f32::mul_add),
+            }
         }
     }
 
-    #[inline(always)]
-    fn map1<A: Copy, R: Copy + Default>(self, f: impl Fn(A) -> R) {
-        for chunk in 0..self.chunks {
-            let a = self.read(0, chunk);
-            self.write(chunk, |lane| f(a[lane]));
-        }
+    unsafe fn horner<T: Copy + Default>(
+        &self,
+        scratch: *const u8,
+        offsets: &[usize],
+        mul_add: impl Fn(T, T, T) -> T,
+    ) {
+        self.each_chunk(
+            #[inline(always)]
+            move |lanes, chunk| {
+                let (mut sums, x) = (lanes.read::<T>(0, chunk), lanes.read::<T>(1, chunk));
+                for &offset in offsets {
+                    // SAFETY: the caller's.
+                    let coefficient = unsafe { *scratch.add(offset).cast::<T>() };
+                    (0..CHUNK)
+                        .for_each(|lane| sums[lane] = mul_add(sums[lane], x[lane], coefficient));
+                }
+                lanes.write(chunk, |lane| sums[lane]);
+            },
+        );
+    }
+
+    fn map1<A: Copy, R: Copy + Default>(&self, f: impl Fn(A) -> R) {
+        self.each_chunk(
+            #[inline(always)]
+            |lanes, chunk| {
+                let a = lanes.read(0, chunk);
+                lanes.write(chunk, |lane| f(a[lane]));
+            },
+        );
+    }
+
+    fn map2<A: Copy, R: Copy + Default>(&self, f: impl Fn(A, A) -> R) {
+        self.each_chunk(
+            #[inline(always)]
+            |lanes, chunk| {
+                let (a, b) = (lanes.read(0, chunk), lanes.read(1, chunk));
+                lanes.write(chunk, |lane| f(a[lane], b[lane]));
+            },
+        );
+    }
+
+    fn map3<A: Copy, B: Copy, R: Copy + Default>(&self, f: impl Fn(A, B, B) -> R) {
+        self.each_chunk(
+            #[inline(always)]
+            |lanes, chunk| {
+                let (a, b, c) = (lanes.read(0, chunk), lanes.read(1, chunk), lanes.read(2, chunk));
+                lanes.write(chunk, |lane| f(a[lane], b[lane], c[lane]));
+            },
+        );
     }
 
     #[inline(always)]
-    fn map2<A: Copy, R: Copy + Default>(self, f: impl Fn(A, A) -> R) {
-        for chunk in 0..self.chunks {
-            let (a, b) = (self.read(0, chunk), self.read(1, chunk));
-            self.write(chunk, |lane| f(a[lane], b[lane]));
-        }
-    }
-
-    #[inline(always)]
-    fn map3<A: Copy, B: Copy, R: Copy + Default>(self, f: impl Fn(A, B, B) -> R) {
-        for chunk in 0..self.chunks {
-            let (a, b, c) = (self.read(0, chunk), self.read(1, chunk), self.read(2, chunk));
-            self.write(chunk, |lane| f(a[lane], b[lane], c[lane]));
-        }
+    fn each_chunk(&self, body: impl Fn(Self, usize)) {
+        self.width.run(
+            #[inline(always)]
+            move || {
+                let lanes = *self;
+                for chunk in 0..lanes.chunks {
+                    body(lanes, chunk);
+                }
+            },
+        );
     }
 
     #[inline(always)]

@@ -27,6 +27,8 @@ pub struct Step {
     pub instr: Instr,
     pub result: Slot,
     pub operands: [Slot; 3],
+    /// If it stands for the multiply-adds of Horner's rule, the offsets of their addends.
+    pub coefficients: Vec<usize>,
 }
 
 /// A program laid out in scratch memory.
@@ -48,6 +50,17 @@ pub fn lane_bytes(ty: Ty) -> usize {
     if ty.is_wide() { 8 } else { 4 }
 }
 
+impl Step {
+    /// Takes in a multiply-add of its result and its second operand, so that the sum stays in registers.
+    fn continue_with(&mut self, addend: Slot, result: Slot) {
+        if self.coefficients.is_empty() {
+            self.coefficients.push(self.operands[2].offset);
+        }
+        self.coefficients.push(addend.offset);
+        self.result = result;
+    }
+}
+
 impl Layout {
     /// Lays `program` out from offset `start`, for tiles of `lanes` or else of what suits it.
     pub fn new(program: &Program, spec: &Spec, start: usize, lanes: Option<usize>) -> Self {
@@ -56,8 +69,13 @@ impl Layout {
         for (value, _) in &program.outputs {
             fills_tile[value.index()] = true;
         }
+        let mut uses = vec![0; stages.len()];
+        let operands = program.instrs.iter().flat_map(|(instr, _)| instr.operands());
+        for value in operands.chain(program.outputs.iter().map(|output| output.0)) {
+            uses[value.index()] += 1;
+        }
         let (mut slots, [uniform_bytes, tile_bytes]) =
-            one_lane_slots(program, &stages, &fills_tile);
+            one_lane_slots(program, &stages, &fills_tile, uses.clone());
         let fitting = (TILE_BYTES / tile_bytes.max(1)).clamp(MIN_LANES, MAX_LANES);
         let lanes = lanes.unwrap_or(fitting.next_multiple_of(MIN_LANES));
 
@@ -73,12 +91,27 @@ impl Layout {
         let direct = Direct::assign(program, &spec.writes, &mut slots);
 
         let mut steps: [Vec<Step>; 3] = Default::default();
-        for (&(instr, _), &result) in program.instrs.iter().zip(&slots) {
+        // The value of the last column step and its second operand, if the next may continue it.
+        let mut open = None;
+        for (index, (&(instr, _), &result)) in program.instrs.iter().zip(&slots).enumerate() {
             let mut operands = [result; 3];
             for (operand, value) in operands.iter_mut().zip(instr.operands()) {
                 *operand = slots[value.index()];
             }
-            steps[result.stage as usize].push(Step { instr, result, operands });
+            let steps = &mut steps[result.stage as usize];
+            if result.stage == Stage::Column {
+                let term = match instr {
+                    Instr::MulAdd(sum, x, _) if operands[2].stage == Stage::Call => Some((sum, x)),
+                    _ => None,
+                };
+                let next = term.filter(|_| uses[index] == 1).map(|(_, x)| (index, x));
+                let earlier = std::mem::replace(&mut open, next);
+                if earlier.is_some() && earlier == term.map(|(sum, x)| (sum.index(), x)) {
+                    steps.last_mut().expect("a step is open").continue_with(operands[2], result);
+                    continue;
+                }
+            }
+            steps.push(Step { instr, result, operands, coefficients: Vec::new() });
         }
         let outputs = program.outputs.iter().map(|(value, _)| slots[value.index()]).collect();
         let stage_starts = [0, steps[0].len(), steps[0].len() + steps[1].len()];
@@ -98,13 +131,8 @@ fn one_lane_slots(
     program: &Program,
     stages: &[Stage],
     fills_tile: &[bool],
+    mut uses: Vec<usize>,
 ) -> (Vec<Slot>, [usize; 2]) {
-    let mut uses = vec![0usize; stages.len()];
-    let operands = program.instrs.iter().flat_map(|(instr, _)| instr.operands());
-    for value in operands.chain(program.outputs.iter().map(|output| output.0)) {
-        uses[value.index()] += 1;
-    }
-
     // A slot keeps its lane width, so a result that overwrites an operand does so lane for lane.
     let mut free: [Vec<usize>; 2] = Default::default();
     let width_class = |ty: Ty| usize::from(ty.is_wide());

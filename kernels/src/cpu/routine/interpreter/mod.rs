@@ -5,6 +5,7 @@ mod arithmetic;
 mod direct;
 mod layout;
 mod transfer;
+mod width;
 
 use super::stage::Stage;
 use super::{Cursor, Spec, Write, scratch};
@@ -14,13 +15,14 @@ use crate::ir::{Instr, Ty};
 use arithmetic::{CHUNK, Lanes, Source, mask};
 use direct::Cursors;
 use layout::{Layout, Slot, lane_bytes};
+use width::Width;
 
 /// Scratch starts with the running total of each output, in this many bytes.
 const TOTAL_BYTES: usize = 8;
 
 /// A [`Spec`], ready to be interpreted.
 pub struct Interpreter {
-    isa: Isa,
+    width: Width,
     inputs: Vec<DType>,
     outputs: Vec<(DType, Write)>,
     /// What runs first. If there is a `rare` layout, the last output says when that is needed.
@@ -50,7 +52,6 @@ struct Call<'a> {
 }
 
 impl Interpreter {
-    /// `isa` must be available.
     pub fn new(spec: &Spec, isa: Isa) -> Self {
         let Spec { program, writes, .. } = spec;
         let start = (writes.len() * TOTAL_BYTES).next_multiple_of(scratch::ALIGNMENT);
@@ -59,41 +60,19 @@ impl Interpreter {
         let rare = common_case.map(|_| Layout::new(program, spec, common.end, Some(common.lanes)));
         let dtypes = program.outputs.iter().map(|output| output.1);
         let outputs = dtypes.zip(writes.iter().copied()).collect();
-        Self { isa, inputs: program.inputs.clone(), outputs, common, rare }
+        Self { width: Width::of(isa), inputs: program.inputs.clone(), outputs, common, rare }
     }
 
     /// # Safety
     /// As for [`super::Routine::run`].
     pub unsafe fn run(&self, cursors: &[Cursor], scalars: &[u64], rows: usize, columns: usize) {
         scratch::with(self.rare.as_ref().unwrap_or(&self.common).end, |scratch| {
-            let call = Call { interpreter: self, cursors, scalars, rows, columns, scratch };
-            match self.isa {
-                // SAFETY: the instruction set is available.
-                #[cfg(target_arch = "x86_64")]
-                Isa::Avx2 => unsafe { call.run_avx2() },
-                // SAFETY: as above.
-                #[cfg(target_arch = "x86_64")]
-                Isa::Avx512 => unsafe { call.run_avx512() },
-                _ => call.run(),
-            }
+            Call { interpreter: self, cursors, scalars, rows, columns, scratch }.run();
         });
     }
 }
 
 impl Call<'_> {
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2,fma,f16c")]
-    fn run_avx2(&self) {
-        self.run();
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl")]
-    fn run_avx512(&self) {
-        self.run();
-    }
-
-    #[inline(always)]
     fn run(&self) {
         let Interpreter { common, rare, .. } = self.interpreter;
         let tile_rows = (common.lanes / self.columns).max(1);
@@ -106,22 +85,16 @@ impl Call<'_> {
                 let is_whole = (rows * columns).is_multiple_of(CHUNK);
                 let direct = if is_whole { direct[usize::from(rows > 1)] } else { 0 };
                 let mut tile = Tile { row, rows, column, columns, direct };
-                let mut outermost = match (row, column) {
+                let outermost = match (row, column) {
                     (0, 0) => Stage::Call,
                     (_, 0) => Stage::Row,
                     _ => Stage::Column,
                 };
-                // A loop, so that the instructions are inlined only once.
+                self.evaluate(common, outermost, tile);
                 let mut layout = common;
-                let mut fallback = rare.as_ref();
-                loop {
-                    self.evaluate(layout, outermost, tile);
-                    match fallback.take() {
-                        Some(rare) if self.is_rare(tile) => {
-                            (layout, outermost, tile.direct) = (rare, Stage::Call, 0)
-                        }
-                        _ => break,
-                    }
+                if let Some(rare) = rare.as_ref().filter(|_| self.is_rare(tile)) {
+                    (layout, tile.direct) = (rare, 0);
+                    self.evaluate(rare, Stage::Call, tile);
                 }
                 self.write_outputs(layout, tile);
             }
@@ -129,8 +102,8 @@ impl Call<'_> {
     }
 
     /// Runs the steps of `outermost` and of the stages inside it.
-    #[inline(always)]
     fn evaluate(&self, layout: &Layout, outermost: Stage, tile: Tile) {
+        let width = self.interpreter.width;
         for step in &layout.steps[layout.stage_starts[outermost as usize]..] {
             let (result, ty) = (self.address(step.result, tile), step.result.ty);
             let lanes = if tile.varies(step.result) { tile.lanes() } else { CHUNK };
@@ -148,14 +121,18 @@ impl Call<'_> {
                     let operands = [source(a), source(b), source(c)];
                     // SAFETY: a slot has its value's type, and holds a whole tile if that varies. So
                     // does a direct operand, of whose tile the chunks cover no more.
-                    let lanes = unsafe { Lanes::new(result, operands, lanes.div_ceil(CHUNK)) };
-                    lanes.compute(instr, a.ty, ty);
+                    let lanes =
+                        unsafe { Lanes::new(result, operands, lanes.div_ceil(CHUNK), width) };
+                    match &step.coefficients[..] {
+                        [] => lanes.compute(instr, a.ty, ty),
+                        // SAFETY: each of those slots is a chunk of the result's type.
+                        offsets => unsafe { lanes.polynomial(self.scratch, offsets, ty) },
+                    }
                 }
             }
         }
     }
 
-    #[inline(always)]
     fn broadcast(&self, bits: u64, slot: Slot) {
         let address = self.scratch.wrapping_add(slot.offset);
         // SAFETY: every slot holds a chunk.
@@ -168,10 +145,9 @@ impl Call<'_> {
         }
     }
 
-    #[inline(always)]
     fn read_input(&self, input: usize, slot: Slot, tile: Tile) {
         let (dtype, cursor) = (self.interpreter.inputs[input], self.cursors[input]);
-        let width = lane_bytes(slot.ty);
+        let (width, size) = (self.interpreter.width, lane_bytes(slot.ty));
         let is_splat = slot.stage == Stage::Row;
         let (runs, length) = match is_splat {
             true if tile.rows == 1 => (1, CHUNK),
@@ -182,60 +158,63 @@ impl Call<'_> {
             let row = cursor.row(tile.row + run);
             // SAFETY: the tile lies inside the input, and fits the slot.
             unsafe {
-                let lanes = self.address(slot, tile).add(run * length * width);
+                let lanes = self.address(slot, tile).add(run * length * size);
                 if is_splat {
-                    transfer::load(dtype, row, lanes, 1);
-                    transfer::fill(width, lanes, lanes, length);
+                    width.load(dtype, row, lanes, 1);
+                    width.fill(size, lanes, lanes, length);
                 } else {
-                    transfer::load(dtype, row.add(tile.column * dtype.size()), lanes, length);
+                    width.load(dtype, row.add(tile.column * dtype.size()), lanes, length);
                 }
             }
         }
     }
 
     /// Whether the common case, which has just run, does not cover the tile.
-    #[inline(always)]
     fn is_rare(&self, tile: Tile) -> bool {
         let slot = self.interpreter.common.outputs[self.interpreter.outputs.len()];
         let count = if tile.varies(slot) { tile.lanes() } else { 1 };
         // SAFETY: the slot holds that many masks.
         let masks =
             unsafe { std::slice::from_raw_parts(self.address(slot, tile).cast::<u32>(), count) };
-        masks.iter().fold(0, |any, mask| any | mask) != 0
+        let mut any = 0;
+        self.interpreter.width.run(
+            #[inline(always)]
+            || any = masks.iter().fold(0, |any, mask| any | mask),
+        );
+        any != 0
     }
 
-    #[inline(always)]
     fn write_outputs(&self, layout: &Layout, tile: Tile) {
-        let outputs = &self.interpreter.outputs;
+        let Interpreter { outputs, width, .. } = self.interpreter;
         for (output, (&(dtype, write), &slot)) in outputs.iter().zip(&layout.outputs).enumerate() {
             let number = self.cursors.len() - outputs.len() + output;
             if tile.lies_at(slot, number) {
                 continue;
             }
             let cursor = self.cursors[number];
-            let (lanes, width) = (self.address(slot, tile), lane_bytes(slot.ty));
+            let (lanes, size) = (self.address(slot, tile), lane_bytes(slot.ty));
             // SAFETY: an output's slot holds a whole tile, and the tile lies inside the output.
             unsafe {
                 if !tile.varies(slot) {
-                    transfer::fill(width, lanes, lanes, tile.lanes());
+                    width.fill(size, lanes, lanes, tile.lanes());
                 }
                 if let Write::Fold(op) = write {
                     let total = self.scratch.add(output * TOTAL_BYTES);
                     for row in 0..tile.rows {
-                        let lanes = lanes.add(row * tile.columns * width);
-                        transfer::fold(op, slot.ty, lanes, tile.columns, total, tile.column == 0);
+                        let lanes = lanes.add(row * tile.columns * size);
+                        width.fold(op, slot.ty, lanes, tile.columns, total, tile.column == 0);
                         if tile.column + tile.columns == self.columns {
-                            transfer::fill(width, total, cursor.row(tile.row + row), 1);
+                            width.fill(size, total, cursor.row(tile.row + row), 1);
                         }
                     }
                 } else if let Write::Accumulate(op) = write {
-                    let totals = cursor.start.add(tile.column * width);
-                    transfer::accumulate(op, slot.ty, lanes, [tile.rows, tile.columns], totals);
+                    let totals = cursor.start.add(tile.column * size);
+                    width.accumulate(op, slot.ty, lanes, [tile.rows, tile.columns], totals);
                 } else {
                     let (runs, length) = tile.runs(cursor, dtype);
                     for run in 0..runs {
                         let to = cursor.row(tile.row + run).add(tile.column * dtype.size());
-                        transfer::store(dtype, lanes.add(run * length * width), to, length);
+                        width.store(dtype, lanes.add(run * length * size), to, length);
                     }
                 }
             }

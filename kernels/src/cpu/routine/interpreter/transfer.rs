@@ -1,80 +1,12 @@
 //! Moves elements between their storage and lanes, one run of consecutive elements at a time.
 
 use super::arithmetic::{CHUNK, mask};
+use super::width::Width;
 use crate::DType;
 use crate::ir::{Fold, Ty};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
-
-/// Widens `count` elements into lanes.
-///
-/// # Safety
-/// Both pointers are aligned and valid for `count` items, and the two do not overlap.
-#[inline(always)]
-pub unsafe fn load(dtype: DType, from: *const u8, to: *mut u8, count: usize) {
-    // SAFETY: the caller's promise, with the types that `dtype` stands for.
-    unsafe {
-        match dtype {
-            DType::F32 | DType::I32 | DType::U32 => copy(from, to, count, |a: u32| a),
-            DType::F64 | DType::I64 => copy(from, to, count, |a: u64| a),
-            DType::F16 => from_raw_parts(from.cast::<f16>(), count)
-                .convert_to_f32_slice(from_raw_parts_mut(to.cast(), count)),
-            DType::BF16 => copy(from, to, count, |a: u16| u32::from(a) << 16),
-            DType::U8 => copy(from, to, count, |a: u8| i32::from(a)),
-            DType::I8 => copy(from, to, count, |a: i8| i32::from(a)),
-            DType::Bool => copy(from, to, count, |a: u8| mask(a != 0)),
-        }
-    }
-}
-
-/// Narrows `count` lanes into elements.
-///
-/// # Safety
-/// As for [`load`].
-#[inline(always)]
-pub unsafe fn store(dtype: DType, from: *const u8, to: *mut u8, count: usize) {
-    // SAFETY: the caller's promise, with the types that `dtype` stands for.
-    unsafe {
-        match dtype {
-            DType::F32 | DType::I32 | DType::U32 => copy(from, to, count, |a: u32| a),
-            DType::F64 | DType::I64 => copy(from, to, count, |a: u64| a),
-            DType::F16 => from_raw_parts_mut(to.cast::<f16>(), count)
-                .convert_from_f32_slice(from_raw_parts(from.cast(), count)),
-            DType::BF16 => copy(from, to, count, |a: u32| (a >> 16) as u16),
-            DType::U8 | DType::I8 => copy(from, to, count, |a: u32| a as u8),
-            DType::Bool => copy(from, to, count, |a: u32| a as u8 & 1),
-        }
-    }
-}
-
-#[inline(always)]
-unsafe fn copy<A: Copy, B>(from: *const u8, to: *mut u8, count: usize, f: impl Fn(A) -> B) {
-    // SAFETY: as for `load`.
-    let (from, to) =
-        unsafe { (from_raw_parts(from.cast(), count), from_raw_parts_mut(to.cast(), count)) };
-    for (to, &from) in to.iter_mut().zip(from) {
-        *to = f(from);
-    }
-}
-
-/// Sets `count` lanes of `lane_bytes` each to the one at `from`.
-///
-/// # Safety
-/// Both pointers are aligned and valid, for one lane and for `count`.
-#[inline(always)]
-pub unsafe fn fill(lane_bytes: usize, from: *const u8, to: *mut u8, count: usize) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        if lane_bytes == 8 {
-            let value = from.cast::<u64>().read();
-            from_raw_parts_mut(to.cast(), count).fill(value);
-        } else {
-            let value = from.cast::<u32>().read();
-            from_raw_parts_mut(to.cast(), count).fill(value);
-        }
-    }
-}
 
 /// Evaluates `$body` with `$f` as the step of the fold on lanes of that type.
 macro_rules! with_fold {
@@ -107,46 +39,137 @@ macro_rules! with_fold {
     }};
 }
 
-/// Folds `count` lanes into the one at `total`, which is ignored if this run `is_first`.
-///
-/// # Safety
-/// Both pointers are aligned and valid, for `count` lanes and for one.
-#[inline(always)]
-pub unsafe fn fold(
-    op: Fold,
-    ty: Ty,
-    from: *const u8,
-    count: usize,
-    total: *mut u8,
-    is_first: bool,
-) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        with_fold!(op, ty, |f| {
-            let (lanes, total) = (from_raw_parts(from.cast(), count), total.cast());
-            std::ptr::write(total, fold_run(lanes, (!is_first).then(|| std::ptr::read(total)), f));
-        })
+impl Width {
+    /// Widens `count` elements into lanes.
+    ///
+    /// # Safety
+    /// Both pointers are aligned and valid for `count` items, and the two do not overlap.
+    pub unsafe fn load(self, dtype: DType, from: *const u8, to: *mut u8, count: usize) {
+        // SAFETY: the caller's promise, with the types that `dtype` stands for.
+        unsafe {
+            match dtype {
+                DType::F32 | DType::I32 | DType::U32 => self.copy(from, to, count, |a: u32| a),
+                DType::F64 | DType::I64 => self.copy(from, to, count, |a: u64| a),
+                DType::F16 => from_raw_parts(from.cast::<f16>(), count)
+                    .convert_to_f32_slice(from_raw_parts_mut(to.cast(), count)),
+                DType::BF16 => self.copy(from, to, count, |a: u16| u32::from(a) << 16),
+                DType::U8 => self.copy(from, to, count, |a: u8| i32::from(a)),
+                DType::I8 => self.copy(from, to, count, |a: i8| i32::from(a)),
+                DType::Bool => self.copy(from, to, count, |a: u8| mask(a != 0)),
+            }
+        }
     }
-}
 
-/// Folds rows of lanes, which follow each other, into the one row at `totals`.
-///
-/// # Safety
-/// Both pointers are aligned and valid for their rows, and the two do not overlap.
-#[inline(always)]
-pub unsafe fn accumulate(
-    op: Fold,
-    ty: Ty,
-    from: *const u8,
-    [rows, columns]: [usize; 2],
-    totals: *mut u8,
-) {
-    // SAFETY: the caller's promise.
-    unsafe {
-        with_fold!(op, ty, |f| {
-            let lanes = from_raw_parts(from.cast(), rows * columns);
-            fold_rows(lanes, from_raw_parts_mut(totals.cast(), columns), f);
-        })
+    /// Narrows `count` lanes into elements.
+    ///
+    /// # Safety
+    /// As for [`load`](Self::load).
+    pub unsafe fn store(self, dtype: DType, from: *const u8, to: *mut u8, count: usize) {
+        // SAFETY: the caller's promise, with the types that `dtype` stands for.
+        unsafe {
+            match dtype {
+                DType::F32 | DType::I32 | DType::U32 => self.copy(from, to, count, |a: u32| a),
+                DType::F64 | DType::I64 => self.copy(from, to, count, |a: u64| a),
+                DType::F16 => from_raw_parts_mut(to.cast::<f16>(), count)
+                    .convert_from_f32_slice(from_raw_parts(from.cast(), count)),
+                DType::BF16 => self.copy(from, to, count, |a: u32| (a >> 16) as u16),
+                DType::U8 | DType::I8 => self.copy(from, to, count, |a: u32| a as u8),
+                DType::Bool => self.copy(from, to, count, |a: u32| a as u8 & 1),
+            }
+        }
+    }
+
+    unsafe fn copy<A: Copy, B>(
+        self,
+        from: *const u8,
+        to: *mut u8,
+        count: usize,
+        f: impl Fn(A) -> B,
+    ) {
+        // SAFETY: as for `load`.
+        let (from, to) =
+            unsafe { (from_raw_parts(from.cast(), count), from_raw_parts_mut(to.cast(), count)) };
+        self.run(
+            #[inline(always)]
+            || {
+                for (to, &from) in to.iter_mut().zip(from) {
+                    *to = f(from);
+                }
+            },
+        );
+    }
+
+    /// Sets `count` lanes of `lane_bytes` each to the one at `from`.
+    ///
+    /// # Safety
+    /// Both pointers are aligned and valid, for one lane and for `count`.
+    pub unsafe fn fill(self, lane_bytes: usize, from: *const u8, to: *mut u8, count: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if lane_bytes == 8 {
+                let value = from.cast::<u64>().read();
+                self.run(
+                    #[inline(always)]
+                    || from_raw_parts_mut(to.cast(), count).fill(value),
+                );
+            } else {
+                let value = from.cast::<u32>().read();
+                self.run(
+                    #[inline(always)]
+                    || from_raw_parts_mut(to.cast(), count).fill(value),
+                );
+            }
+        }
+    }
+
+    /// Folds `count` lanes into the one at `total`, which is ignored if this run `is_first`.
+    ///
+    /// # Safety
+    /// Both pointers are aligned and valid, for `count` lanes and for one.
+    pub unsafe fn fold(
+        self,
+        op: Fold,
+        ty: Ty,
+        from: *const u8,
+        count: usize,
+        total: *mut u8,
+        is_first: bool,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            with_fold!(op, ty, |f| {
+                let (lanes, total) = (from_raw_parts(from.cast(), count), total.cast());
+                let before = (!is_first).then(|| std::ptr::read(total));
+                self.run(
+                    #[inline(always)]
+                    || std::ptr::write(total, fold_run(lanes, before, f)),
+                );
+            })
+        }
+    }
+
+    /// Folds rows of lanes, which follow each other, into the one row at `totals`.
+    ///
+    /// # Safety
+    /// Both pointers are aligned and valid for their rows, and the two do not overlap.
+    pub unsafe fn accumulate(
+        self,
+        op: Fold,
+        ty: Ty,
+        from: *const u8,
+        [rows, columns]: [usize; 2],
+        totals: *mut u8,
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            with_fold!(op, ty, |f| {
+                let lanes = from_raw_parts(from.cast(), rows * columns);
+                self.run(
+                    #[inline(always)]
+                    || fold_rows(lanes, from_raw_parts_mut(totals.cast(), columns), f),
+                );
+            })
+        }
     }
 }
 

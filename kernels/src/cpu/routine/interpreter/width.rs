@@ -1,0 +1,41 @@
+//! Compiles each of the interpreter's loops for the build's baseline, and on x86-64 for AVX2 too.
+
+use crate::cpu::Isa;
+
+/// The vectors that loops run on. Those of AVX-512 would only be a third copy to compile: a machine that
+/// has them interprets only where it is refused executable memory.
+#[derive(Clone, Copy)]
+pub struct Width {
+    #[cfg_attr(
+        not(target_arch = "x86_64"),
+        expect(dead_code, reason = "there is only the baseline")
+    )]
+    has_avx2: bool,
+}
+
+impl Width {
+    pub fn of(isa: Isa) -> Self {
+        Self { has_avx2: isa != Isa::Portable && Isa::Avx2.is_available() }
+    }
+
+    /// Calls `body`, which is marked `#[inline(always)]`, from a function of its own. Inlined into one
+    /// function, all the loops would take the compiler several times as long.
+    #[inline(always)]
+    pub fn run(self, body: impl FnOnce()) {
+        #[inline(never)]
+        fn baseline(body: impl FnOnce()) {
+            body();
+        }
+        #[cfg(target_arch = "x86_64")]
+        if self.has_avx2 {
+            #[inline(never)]
+            #[target_feature(enable = "avx2,fma,f16c")]
+            fn avx2(body: impl FnOnce()) {
+                body();
+            }
+            // SAFETY: `of` saw that the machine has these features.
+            return unsafe { avx2(body) };
+        }
+        baseline(body);
+    }
+}
