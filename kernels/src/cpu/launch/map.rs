@@ -103,7 +103,9 @@ fn with_rows_and_columns(launch: &Launch) -> Vec<Operand> {
         .iter()
         .filter(is_transposed)
         .find_map(|o| o.layout.strides.iter().position(|&s| s == 1));
-    let rows = dense.filter(|&axis| shape[axis] >= 8).unwrap_or_else(|| row_axis(shape, 0..last));
+    let rows = dense
+        .filter(|&axis| shape[axis] >= 8)
+        .unwrap_or_else(|| row_axis(shape, 0..last, shape[last]));
     move_axis(operands.iter_mut(), rows, last - 1);
     operands
 }

@@ -72,7 +72,7 @@ impl Prepared {
     ///
     /// # Safety
     /// Every operand lies inside its slot, which has the routines' overread behind it, and nothing
-    /// else uses the slots that are written. The scalars are this launch's.
+    /// else uses the elements that are written. The scalars are this launch's.
     pub unsafe fn run(&self, context: Context<'_>, number: usize) -> Result<(), Error> {
         // SAFETY: each has this function's contract.
         unsafe {
@@ -116,9 +116,15 @@ fn task_count(launch: &Launch, threads: usize) -> usize {
 
 /// Of `axes`, the one for a routine's rows: the innermost that is long enough to make up for the
 /// cost of a call, or else the longest.
-fn row_axis(shape: &[usize], axes: Range<usize>) -> usize {
-    const LONG_ENOUGH: usize = 7;
-    axes.max_by_key(|&axis| shape[axis].min(LONG_ENOUGH)).expect("there is an axis")
+fn row_axis(shape: &[usize], axes: Range<usize>, columns: usize) -> usize {
+    const FEWEST_ROWS: usize = 7;
+    const ELEMENTS_PER_CALL: usize = 512;
+    /// Beyond this many, rows that lie far apart would each come from memory.
+    const CACHED_ELEMENTS: usize = 1 << 18;
+
+    let is_cached = shape.iter().product::<usize>() <= CACHED_ELEMENTS;
+    let long_enough = FEWEST_ROWS.max(if is_cached { ELEMENTS_PER_CALL / columns } else { 0 });
+    axes.max_by_key(|&axis| shape[axis].min(long_enough)).expect("there is an axis")
 }
 
 /// Moves an axis of the operands to a later position.

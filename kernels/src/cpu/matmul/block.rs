@@ -6,7 +6,7 @@ use super::folded::{Folded, Listed, list};
 use super::kernel::{self, DOT_COLUMNS, Step, TILE_ROWS};
 use super::output::Output;
 use super::pack::pack;
-use super::plan::{CHAIN, Cut, Kernel, L1_BYTES, Method};
+use super::plan::{CHAIN, Cut, Kernel, L1_BYTES, Method, RIGHT_BYTES};
 use super::scratch::{Buffer, Scratch};
 use super::vector::{Element, Float, Vector};
 use super::view::{Panels, View};
@@ -18,6 +18,9 @@ pub const SPAN: usize = 4096;
 /// A band is the rows that are packed, and finished, together. This many make whole tiles and whole
 /// vectors.
 const BAND_UNIT: usize = 8 * TILE_ROWS;
+
+/// So many strips read a right operand from the second-level cache in less time than packing it takes.
+const FEW_STRIPS: usize = 12;
 
 /// Rows and columns of one product, in the orientation of its method.
 pub struct Block<'a, V, E> {
@@ -153,9 +156,14 @@ impl<V: Vector, E: Element<V>> Block<'_, V, E> {
     ) -> Panels<V::Scalar> {
         let width = kernel::tile_vectors::<V>(self.method.rows) * V::LANES;
         let reach = depth * right.row_stride.unsigned_abs() * size_of::<E>();
+        let farthest = match self.rows.div_ceil(TILE_ROWS) {
+            ..=2 => usize::MAX,
+            3..=FEW_STRIPS => RIGHT_BYTES,
+            _ => L1_BYTES,
+        };
         if let Some(right) = right.same_type()
             && (right.column_stride == 1 || self.columns == 1)
-            && (self.method.is_streamed || self.rows <= 2 * TILE_ROWS || reach <= L1_BYTES)
+            && (self.method.is_streamed || reach <= farthest)
         {
             return Panels::in_place(View { column_stride: 1, ..right }, width);
         }

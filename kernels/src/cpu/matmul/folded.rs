@@ -18,18 +18,22 @@ pub struct Folded<'a> {
 /// Fills `offsets` with those of the layout's indices from the `first` on.
 pub fn list(layout: &Layout, first: usize, mut offsets: &mut [isize]) {
     let (last, mut index) = (layout.shape.len() - 1, unravel(&layout.shape, first));
+    let (shape, strides, index) = (&layout.shape[..], &layout.strides[..], &mut index[..]);
+    let mut next: isize = index.iter().zip(strides).map(|(&i, s)| i as isize * s).sum();
     while !offsets.is_empty() {
-        let start: isize = index.iter().zip(&layout.strides).map(|(&i, s)| i as isize * s).sum();
         let run;
-        (run, offsets) = offsets.split_at_mut(offsets.len().min(layout.shape[last] - index[last]));
-        (0..).zip(run).for_each(|(n, offset)| *offset = start + n * layout.strides[last]);
-        index[last] = 0;
-        for axis in (0..last).rev() {
-            index[axis] += 1;
-            if index[axis] < layout.shape[axis] {
+        (run, offsets) = offsets.split_at_mut(offsets.len().min(shape[last] - index[last]));
+        for offset in run {
+            *offset = next;
+            next += strides[last];
+        }
+        index[last] = shape[last];
+        for axis in (1..=last).rev() {
+            if index[axis] < shape[axis] {
                 break;
             }
-            index[axis] = 0;
+            next += strides[axis - 1] - shape[axis] as isize * strides[axis];
+            (index[axis], index[axis - 1]) = (0, index[axis - 1] + 1);
         }
     }
 }

@@ -80,15 +80,17 @@ pub unsafe fn outer_products<V: Vector, L: Left<V::Scalar>>(
     let mut row = 0;
     while row < step.rows {
         // Two middling strips are faster than a full one and a sliver.
-        let rows = match step.rows - row {
-            left @ ..=TILE_ROWS => left,
-            left if left < 2 * TILE_ROWS => left.div_ceil(2),
-            left if left < 3 * TILE_ROWS - 2 => TILE_ROWS - 1,
-            _ => TILE_ROWS,
+        let (rows, strips) = match step.rows - row {
+            left @ ..=TILE_ROWS => (left, 1),
+            left if left < 2 * TILE_ROWS => (left.div_ceil(2), 1),
+            left if left < 3 * TILE_ROWS - 2 => (TILE_ROWS - 1, 1),
+            left if left.is_multiple_of(TILE_ROWS) => (TILE_ROWS, left / TILE_ROWS),
+            left => (TILE_ROWS, (left + 2) / TILE_ROWS - 2),
         };
-        let mut strip = Step { left: step.left.below(row), sums: step.sums.skip(row, 0), ..*step };
+        let (left, sums) = (step.left.below(row), step.sums.skip(row, 0));
+        let mut strip = Step { left, sums, rows: rows * strips, ..*step };
         let mut done = panels * panel_vectors;
-        // SAFETY: the tiles cover the strip's rows and `vectors` vectors, and no more.
+        // SAFETY: the tiles cover the strips' rows and `vectors` vectors, and no more.
         unsafe {
             if panels > 0 {
                 outer_tiles_of::<V, L>(rows, panel_vectors)(&strip, right, panels);
@@ -101,7 +103,7 @@ pub unsafe fn outer_products<V: Vector, L: Left<V::Scalar>>(
                 done += width;
             }
         }
-        row += rows;
+        row += strip.rows;
     }
 }
 
@@ -128,7 +130,7 @@ fn outer_tiles_of<V: Vector, L: Left<V::Scalar>>(
     }
 }
 
-/// One tile from each of the first `panels` panels.
+/// For each strip of the step, one tile from each of the first `panels` panels.
 #[allow(clippy::needless_range_loop, reason = "the indices name registers and addresses alike")]
 unsafe fn outer_tiles<V: Vector, L: Left<V::Scalar>, const ROWS: usize, const VECTORS: usize>(
     step: &Step<V::Scalar, L>,
@@ -140,41 +142,47 @@ unsafe fn outer_tiles<V: Vector, L: Left<V::Scalar>, const ROWS: usize, const VE
         V::enabled(
             #[inline(always)]
             move || {
-                let Step { left, sums, depth, accumulate, .. } = *step;
-                // Seeing how the rows are spaced, the compiler may work out each address anew for each term.
-                let starts: [_; ROWS] = black_box(std::array::from_fn(|row| left.row(row)));
-                for panel in 0..panels {
-                    let right = right.panel(panel);
-                    let sum_at =
-                        |row, vector| sums.at(row, 0).add((panel * VECTORS + vector) * V::LANES);
-                    let mut tile = [[V::zero(); VECTORS]; ROWS];
-                    if accumulate {
+                let Step { mut left, mut sums, rows, depth, accumulate, .. } = *step;
+                for _ in 0..rows / ROWS {
+                    // Seeing how the rows are spaced, the compiler may work out each address anew for each term.
+                    let starts: [_; ROWS] = black_box(std::array::from_fn(|row| left.row(row)));
+                    for panel in 0..panels {
+                        let right = right.panel(panel);
+                        let sum_at = |row, vector| {
+                            sums.at(row, 0).add((panel * VECTORS + vector) * V::LANES)
+                        };
+                        let mut tile = [[V::zero(); VECTORS]; ROWS];
+                        if accumulate {
+                            for row in 0..ROWS {
+                                for vector in (0..VECTORS).step_by(64 / size_of::<V>()) {
+                                    prefetch(sum_at(row, vector));
+                                }
+                            }
+                        }
+                        for (inner, column) in left.columns(depth).enumerate() {
+                            let line = right.at(inner, 0);
+                            // The inner loop's operands stay in registers, so it takes the shorter side.
+                            for long in 0..ROWS.max(VECTORS) {
+                                for short in 0..ROWS.min(VECTORS) {
+                                    let (row, vector) =
+                                        if ROWS < VECTORS { (short, long) } else { (long, short) };
+                                    let factor = V::splat(*starts[row].wrapping_offset(column));
+                                    let other = V::load(line.add(vector * V::LANES));
+                                    tile[row][vector] =
+                                        factor.multiply_add(other, tile[row][vector]);
+                                }
+                            }
+                        }
                         for row in 0..ROWS {
-                            for vector in (0..VECTORS).step_by(64 / size_of::<V>()) {
-                                prefetch(sum_at(row, vector));
+                            for vector in 0..VECTORS {
+                                let target = sum_at(row, vector);
+                                let sum = tile[row][vector];
+                                if accumulate { sum.add(V::load(target)) } else { sum }
+                                    .store(target);
                             }
                         }
                     }
-                    for (inner, column) in left.columns(depth).enumerate() {
-                        let line = right.at(inner, 0);
-                        // The inner loop's operands stay in registers, so it takes the shorter side.
-                        for long in 0..ROWS.max(VECTORS) {
-                            for short in 0..ROWS.min(VECTORS) {
-                                let (row, vector) =
-                                    if ROWS < VECTORS { (short, long) } else { (long, short) };
-                                let factor = V::splat(*starts[row].wrapping_offset(column));
-                                let other = V::load(line.add(vector * V::LANES));
-                                tile[row][vector] = factor.multiply_add(other, tile[row][vector]);
-                            }
-                        }
-                    }
-                    for row in 0..ROWS {
-                        for vector in 0..VECTORS {
-                            let target = sum_at(row, vector);
-                            let sum = tile[row][vector];
-                            if accumulate { sum.add(V::load(target)) } else { sum }.store(target);
-                        }
-                    }
+                    (left, sums) = (left.below(ROWS), sums.skip(ROWS, 0));
                 }
             },
         );

@@ -6,6 +6,10 @@ use super::view::{Panels, View};
 /// So many dense rows are copied side by side, which makes long runs of both reads and writes.
 const ROWS_AT_ONCE: usize = 16;
 
+/// A transpose reads more runs side by side than the processor's own prefetcher follows.
+const AHEAD_BYTES: usize = 4 * LINE_BYTES;
+const LINE_BYTES: usize = 64;
+
 /// Copies `rows` by `columns` elements into panels with dense rows, a whole number of vectors wide.
 ///
 /// # Safety
@@ -89,6 +93,11 @@ unsafe fn transpose_columns<V: Vector, E: Element<V>>(
     let step = if is_wide { V::SEGMENT_LANES } else { V::LANES };
     let covered = rows - rows % step;
     for row in (0..covered).step_by(step) {
+        if (row * size_of::<E>()).is_multiple_of(LINE_BYTES) {
+            lines[..V::LANES]
+                .iter()
+                .for_each(|line| prefetch(line.wrapping_add(row).wrapping_byte_add(AHEAD_BYTES)));
+        }
         // SAFETY: `step` rows from `row` on exist on both sides, and the stage holds a square.
         unsafe {
             if is_wide {

@@ -21,7 +21,7 @@ const STREAMED_ROWS: usize = 24;
 const STREAMED_DEPTH: usize = 16;
 
 /// A packed part of the right operand stays in the second-level cache.
-const RIGHT_BYTES: usize = 256 << 10;
+pub const RIGHT_BYTES: usize = 256 << 10;
 
 /// Bounds a block's sums, if they are all kept at once.
 const SUMS_BYTES: usize = 512 << 10;

@@ -41,7 +41,14 @@ impl Geometry {
         let (mut launch, kept) = launch.with_reduced_last();
         let (along_row, rank) = (runs_along_row(&launch, kept), launch.shape().len());
         let candidates = if along_row { 0..kept } else { kept..rank };
-        let (from, to) = (row_axis(launch.shape(), candidates.clone()), candidates.end - 1);
+        let (from, to) = (
+            row_axis(
+                launch.shape(),
+                candidates.clone(),
+                launch.shape()[if along_row { rank - 1 } else { kept - 1 }],
+            ),
+            candidates.end - 1,
+        );
         // A pass for each row needs the outputs that it stores consecutive.
         if !along_row || launch.outputs.iter().all(|output| output.varies(kept)) {
             move_axis(launch.operands_mut(), from, to);
@@ -78,6 +85,11 @@ impl Geometry {
         let splits_rows = blocks < tasks.min(threads) && pieces > blocks;
         let pieces_per_leaf =
             if along_row { 1 } else { 1 << (PIECE_ACROSS_ROWS / piece_length).ilog2() };
+        // Rounding up would leave too few tasks to even out the threads.
+        let pieces_per_task = match splits_rows {
+            true => 1 << pieces.div_ceil(tasks).ilog2(),
+            false => pieces.next_power_of_two(),
+        };
         let geometry = Self {
             shape,
             kept,
@@ -87,10 +99,7 @@ impl Geometry {
             blocks,
             pieces,
             block_tasks: if splits_rows { 1 } else { tasks.min(blocks) },
-            pieces_per_task: pieces
-                .div_ceil(if splits_rows { tasks } else { 1 })
-                .next_power_of_two()
-                .max(pieces_per_leaf),
+            pieces_per_task: pieces_per_task.max(pieces_per_leaf),
             pieces_per_leaf,
         };
         (geometry, launch)

@@ -116,14 +116,34 @@ impl Rows<'_> {
 
     /// Runs the pass on `pieces`, and leaves their folds in `results`.
     unsafe fn fold(&self, pass: &Pass, frame: &Frame, pieces: Range<usize>, results: Address) {
+        let levels =
+            pieces.len().div_ceil(self.geometry.pieces_per_leaf).next_power_of_two().ilog2();
+        // SAFETY: the caller's, and there is a spare frame for each level.
+        with_scratch(levels as usize * frame.bytes, |spares| unsafe {
+            self.fold_tree(pass, frame, pieces, [results, spares]);
+        });
+    }
+
+    unsafe fn fold_tree(
+        &self,
+        pass: &Pass,
+        frame: &Frame,
+        pieces: Range<usize>,
+        [results, spares]: [Address; 2],
+    ) {
         if pieces.len() > self.geometry.pieces_per_leaf {
             let middle = pieces.start + pieces.len().next_power_of_two() / 2;
-            // SAFETY: the caller's, and the second frame is as large as the first.
-            return with_scratch(frame.bytes, |second| unsafe {
-                self.fold(pass, frame, pieces.start..middle, results);
-                self.fold(pass, frame, middle..pieces.end, second);
-                self.combine(frame, results, second);
-            });
+            // SAFETY: the caller's; each half has a level less.
+            return unsafe {
+                self.fold_tree(pass, frame, pieces.start..middle, [results, spares]);
+                self.fold_tree(
+                    pass,
+                    frame,
+                    middle..pieces.end,
+                    [spares, spares.offset(frame.bytes)],
+                );
+                self.combine(frame, results, spares);
+            };
         }
         for &(offset, size, bits) in &frame.accumulators {
             let start = results.offset(offset).0;
