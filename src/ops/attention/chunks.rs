@@ -8,9 +8,9 @@ use crate::{Device, Padding, Result, Tensor, no_grad, vjp};
 use std::ops::Range;
 use std::sync::Arc;
 
-/// Causal chunks skip the keys that they cannot see, in this many steps. Buffers are reused by their
-/// exact size, so a size for each chunk would add up to quadratic memory.
-const WIDTHS: usize = 4;
+/// Causal chunks skip the keys that they cannot see, in this many steps. Each step lengthens the sums of
+/// gradients by keys and values, which takes a copy.
+const WIDTHS: usize = 16;
 
 pub struct Chunks {
     chunks: Vec<Chunk>,
