@@ -36,14 +36,16 @@ impl Functions {
     /// A function for each shader. The new ones are compiled as one module, which is faster than each
     /// alone, and counted in `pool`. Other threads go on meanwhile.
     pub fn get(&self, shaders: &[&Shader], pool: &Pool) -> Result<Vec<Function>, Error> {
-        let (mut found, mut new) = (FxHashMap::default(), Vec::new());
-        for &shader in shaders {
-            found.entry(shader).or_insert_with(|| {
-                let known = lock(&self.cache).get(shader).cloned();
-                new.extend(known.is_none().then_some(shader));
-                known
+        let known: Vec<_> =
+            shaders.iter().map(|&shader| lock(&self.cache).get(shader).cloned()).collect();
+        let (mut places, mut new) = (FxHashMap::default(), Vec::new());
+        for (&shader, _) in shaders.iter().zip(&known).filter(|pair| pair.1.is_none()) {
+            places.entry(shader).or_insert_with(|| {
+                new.push(shader);
+                new.len() - 1
             });
         }
+        let mut compiled = Vec::new();
         if !new.is_empty() {
             let source = ptx::print(new.iter().copied(), self.context.target);
             let module = Arc::new(Module::load(source, self.context.clone())?);
@@ -51,10 +53,13 @@ impl Functions {
             for (nth, shader) in new.into_iter().enumerate() {
                 let function = module.function(ptx::entry_name(nth))?;
                 lock(&self.cache).insert(shader.clone(), function.clone(), shader.cache_weight());
-                found.insert(shader, Some(function));
+                compiled.push(function);
             }
         }
-        Ok(shaders.iter().map(|shader| found[shader].clone().expect("it is compiled")).collect())
+        let function = |(shader, known): (_, Option<_>)| {
+            known.unwrap_or_else(|| compiled[places[shader]].clone())
+        };
+        Ok(shaders.iter().zip(known).map(function).collect())
     }
 }
 

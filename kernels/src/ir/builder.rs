@@ -25,9 +25,11 @@ pub struct Val<'b> {
 impl Builder {
     /// Adds an input and loads from it.
     pub fn load(&self, dtype: DType) -> Val<'_> {
-        let input = self.program.borrow().inputs.len() as u32;
-        self.program.borrow_mut().inputs.push(dtype);
-        self.push(Instr::Load(input), dtype.ty())
+        let Program { inputs, instrs, .. } = &mut *self.program.borrow_mut();
+        let (value, ty) = (Value(instrs.len() as u32), dtype.ty());
+        instrs.push((Instr::Load(inputs.len() as u32), ty));
+        inputs.push(dtype);
+        Val { builder: self, value, ty }
     }
 
     /// A constant, from its bits.
@@ -62,14 +64,12 @@ impl Builder {
     pub(crate) fn scoped(&self, f: impl FnOnce()) {
         let start = self.len();
         f();
-        self.forget_from(start);
-    }
-
-    fn forget_from(&self, start: usize) {
-        for key in &self.program.borrow().instrs[start..] {
-            if self.known.borrow().get(key).is_some_and(|value| value.index() >= start) {
-                self.known.borrow_mut().remove(key);
-            }
+        let mut known = self.known.borrow_mut();
+        for key in self.program.borrow().instrs[start..]
+            .iter()
+            .filter(|key| !matches!(key.0, Instr::Load(_)))
+        {
+            known.remove(key);
         }
     }
 

@@ -73,7 +73,9 @@ impl ShaderBuilder {
         let results: SmallVec<[Val; 4]> =
             (0..count).map(|_| self.values.load(ty.dtype())).collect();
         self.defined.set(self.values.len());
-        self.push(statement(&results.iter().map(|result| result.value()).collect::<Vec<_>>()));
+        self.push(statement(
+            &results.iter().map(|result| result.value()).collect::<SmallVec<[_; 4]>>(),
+        ));
         results
     }
 
