@@ -39,8 +39,15 @@ impl Queued {
 
 impl Job for Queued {
     const SHORT_GAP: Duration = Duration::from_micros(30);
+    const AT_ONCE: usize = 1;
 
-    fn submit(self) -> Result<(), Error> {
+    fn submit(jobs: &[Self]) -> Result<(), Error> {
+        jobs.iter().try_for_each(Self::launch)
+    }
+}
+
+impl Queued {
+    fn launch(&self) -> Result<(), Error> {
         let Self(stream, call) = self;
         // SAFETY: all zeros are a valid attribute, which is ignored.
         let mut early: sys::CUlaunchAttribute = unsafe { std::mem::zeroed() };

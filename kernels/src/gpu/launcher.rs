@@ -21,12 +21,15 @@ const LONGEST_SPIN: Duration = Duration::from_millis(3);
 const NAP: Duration = Duration::from_micros(100);
 
 /// Work for a GPU's queue.
-pub trait Job: Send + 'static {
+pub trait Job: Send + Sized + 'static {
     /// Jobs that come sooner after each other wake the worker, and it sleeps after this long a gap.
     const SHORT_GAP: Duration;
 
-    /// Gives it to the driver.
-    fn submit(self) -> Result<(), Error>;
+    /// So many that are waiting go to the driver together.
+    const AT_ONCE: usize;
+
+    /// Gives them to the driver, in order. There is at least one.
+    fn submit(jobs: &[Self]) -> Result<(), Error>;
 }
 
 /// Submits jobs in order.
@@ -92,7 +95,7 @@ impl<J: Job> Launcher<J> {
         {
             let _ = worker.jobs.try_send(None);
         }
-        job.submit()
+        J::submit(&[job])
     }
 
     /// Waits until the driver has every job, and those are dropped. Any other use of the queue has to
@@ -145,24 +148,41 @@ impl<J: Job> Worker<J> {
     }
 }
 
+impl Report {
+    fn submit<J: Job>(&self, jobs: &mut Vec<J>) {
+        // After a failure, a kernel could take its indices from a buffer that was never written.
+        if self.failure.get().is_none()
+            && let Err(error) = J::submit(jobs)
+        {
+            let _ = self.failure.set(error);
+        }
+        let count = jobs.drain(..).count();
+        self.done.fetch_add(count as u64, Release);
+    }
+}
+
 fn serve<J: Job>(inbox: &Receiver<Option<J>>, report: &Report) {
+    let mut jobs = Vec::new();
     while let Ok(first) = inbox.recv() {
         report.is_awake.0.store(true, Relaxed);
-        let (mut next, mut last_job) = (first, Instant::now());
+        jobs.extend(first);
+        let mut last_job = Instant::now();
         loop {
-            if let Some(job) = next {
-                // After a failure, a kernel could take its indices from a buffer that was never written.
-                if let Some(Err(error)) = report.failure.get().is_none().then(|| job.submit()) {
-                    let _ = report.failure.set(error);
-                }
-                report.done.fetch_add(1, Release);
+            let is_idle = jobs.len() < J::AT_ONCE
+                && match inbox.try_recv() {
+                    Ok(next) => {
+                        jobs.extend(next);
+                        continue;
+                    }
+                    Err(TryRecvError::Empty) => last_job.elapsed() >= J::SHORT_GAP,
+                    Err(TryRecvError::Disconnected) => true,
+                };
+            if !jobs.is_empty() {
+                report.submit(&mut jobs);
                 last_job = Instant::now();
+            } else if is_idle {
+                break;
             }
-            next = match inbox.try_recv() {
-                Ok(next) => next,
-                Err(TryRecvError::Empty) if last_job.elapsed() < J::SHORT_GAP => None,
-                Err(_) => break,
-            };
         }
         report.is_awake.0.store(false, Relaxed);
     }
@@ -181,10 +201,15 @@ mod tests {
     impl Job for Note {
         const SHORT_GAP: Duration = Duration::from_secs(3600);
 
-        fn submit(self) -> Result<(), Error> {
+        const AT_ONCE: usize = 3;
+
+        fn submit(jobs: &[Self]) -> Result<(), Error> {
+            assert!((1..=Self::AT_ONCE).contains(&jobs.len()));
             let on_worker = thread::current().name() == Some("fusegrad-launch");
-            self.1.lock().unwrap().push((self.0, on_worker));
-            if self.0 == 1000 { Err(Error::Failed("job 1000".into())) } else { Ok(()) }
+            jobs.iter().try_for_each(|Self(number, log)| {
+                log.lock().unwrap().push((*number, on_worker));
+                if *number == 1000 { Err(Error::Failed("job 1000".into())) } else { Ok(()) }
+            })
         }
     }
 

@@ -1,4 +1,4 @@
-//! Runs a plan's dispatches as one pass and one submission, on cached bind groups.
+//! Runs a plan's dispatches as one pass, on cached bind groups. Runs that wait share a submission.
 
 use super::context::Context;
 use super::memory::{Pool, Storage};
@@ -13,8 +13,11 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+/// The most runs in a submission, which takes the driver as long as several small kernels take the GPU.
+const AT_ONCE: usize = 4;
+
 /// Buffers come back from the pool in cycles; each dispatch remembers this many arrangements.
-const ARRANGEMENTS: usize = 64;
+const ARRANGEMENTS: usize = 64 * AT_ONCE;
 
 pub struct Replay {
     commands: Arc<Commands>,
@@ -29,7 +32,8 @@ pub struct Replay {
 struct Commands {
     steps: Vec<Step>,
     checks: Vec<Check>,
-    /// The parameters of all steps, and where the run's scalars go among them.
+    /// The parameters of all steps, once for each place in a submission, and where a run's scalars go
+    /// among them.
     uniform: wgpu::Buffer,
     scalars: Vec<(usize, Word)>,
     state: Mutex<State>,
@@ -53,10 +57,11 @@ struct Step {
 }
 
 struct State {
-    /// What the uniform holds, once it has been written.
+    /// The parameters of the last run.
     words: Vec<u32>,
-    is_written: bool,
-    /// For each step, by the numbers of its buffers.
+    /// For each place, whether the uniform has those.
+    is_written: [bool; AT_ONCE],
+    /// For each step, by the numbers of its buffers and the place.
     bind_groups: Vec<Cache<SmallVec<[u64; 8]>, wgpu::BindGroup>>,
 }
 
@@ -86,46 +91,54 @@ impl Replay {
             words.resize(words.len().max(start + 1).next_multiple_of(alignment), 0);
             steps.push(Step { pipeline, slots: dispatch.slots, words: start..words.len(), groups });
         }
-        let uniform = context.uniform(4 * words.len())?;
+        let uniform = context.uniform(4 * words.len() * AT_ONCE)?;
         let bind_groups = steps.iter().map(|_| Cache::new(ARRANGEMENTS)).collect();
-        let state = Mutex::new(State { words, is_written: false, bind_groups });
+        let state = Mutex::new(State { words, is_written: Default::default(), bind_groups });
         let commands = Arc::new(Commands { steps, checks, uniform, scalars, state, context });
         let has_succeeded = AtomicBool::new(false);
         Ok(Self { commands, first_scratch, scratch, demands, has_succeeded, pool, tally })
     }
 }
 
-impl Commands {
-    fn encode(
-        &self,
-        steps: Range<usize>,
-        buffers: &[(u64, wgpu::Buffer)],
-        state: &mut State,
-    ) -> wgpu::CommandEncoder {
-        let mut commands = self.context.device.create_command_encoder(&Default::default());
-        let mut pass = commands.begin_compute_pass(&Default::default());
-        for (step, cache) in self.steps[steps.clone()].iter().zip(&mut state.bind_groups[steps]) {
-            let numbers: SmallVec<[u64; 8]> =
-                step.slots.iter().map(|&slot| buffers[slot].0).collect();
-            if cache.get(&numbers).is_none() {
-                cache.insert(numbers.clone(), self.bind(step, buffers), 1);
+impl Run {
+    fn write_parameters(&self, place: usize) {
+        let Commands { scalars, uniform, state, context, .. } = &*self.commands;
+        let state = &mut *lock(state);
+        for &(position, word) in scalars {
+            let bits = word.bits(&self.scalars);
+            if std::mem::replace(&mut state.words[position], bits) != bits {
+                state.is_written.fill(false);
             }
-            pass.set_pipeline(&step.pipeline.pipeline);
-            pass.set_bind_group(0, cache.get(&numbers), &[]);
-            pass.dispatch_workgroups(step.groups[0], step.groups[1], 1);
         }
-        drop(pass);
-        commands
+        if !std::mem::replace(&mut state.is_written[place], true) {
+            let bytes: &[u8] = bytemuck::cast_slice(&state.words);
+            context.write(uniform, place * bytes.len(), bytes);
+        }
     }
 
-    fn bind(&self, step: &Step, buffers: &[(u64, wgpu::Buffer)]) -> wgpu::BindGroup {
+    fn encode(&self, steps: Range<usize>, place: usize, pass: &mut wgpu::ComputePass<'_>) {
+        let State { words, bind_groups, .. } = &mut *lock(&self.commands.state);
+        for (step, cache) in self.commands.steps[steps.clone()].iter().zip(&mut bind_groups[steps])
+        {
+            let numbers = step.slots.iter().map(|&slot| self.buffers[slot].0);
+            let key: SmallVec<[u64; 8]> = numbers.chain([place as u64]).collect();
+            if cache.get(&key).is_none() {
+                cache.insert(key.clone(), self.bind(step, place * words.len()), 1);
+            }
+            pass.set_pipeline(&step.pipeline.pipeline);
+            pass.set_bind_group(0, cache.get(&key), &[]);
+            pass.dispatch_workgroups(step.groups[0], step.groups[1], 1);
+        }
+    }
+
+    fn bind(&self, step: &Step, first_word: usize) -> wgpu::BindGroup {
         let words = wgpu::BindingResource::Buffer(wgpu::BufferBinding {
-            buffer: &self.uniform,
-            offset: 4 * step.words.start as u64,
+            buffer: &self.commands.uniform,
+            offset: 4 * (first_word + step.words.start) as u64,
             size: wgpu::BufferSize::new(4 * step.words.len() as u64),
         });
         let resources =
-            step.slots.iter().map(|&slot| buffers[slot].1.as_entire_binding()).chain([words]);
+            step.slots.iter().map(|&slot| self.buffers[slot].1.as_entire_binding()).chain([words]);
         let entries: Vec<_> = resources
             .zip(0..)
             .map(|(resource, binding)| wgpu::BindGroupEntry { binding, resource })
@@ -135,7 +148,7 @@ impl Commands {
             layout: &step.pipeline.layout,
             entries: &entries,
         };
-        self.context.device.create_bind_group(&descriptor)
+        self.commands.context.device.create_bind_group(&descriptor)
     }
 }
 
@@ -163,38 +176,45 @@ impl Executable for Replay {
             return context.launcher.launch(run);
         }
         context.launcher.drain()?;
-        run.submit().inspect(|()| self.has_succeeded.store(true, Ordering::Relaxed))
+        Run::submit(&[run]).inspect(|()| self.has_succeeded.store(true, Ordering::Relaxed))
     }
 }
 
 impl Job for Run {
     const SHORT_GAP: Duration = Duration::from_micros(500);
 
-    fn submit(self) -> Result<(), Error> {
-        let Self { commands: plan, buffers, scalars } = &self;
-        let (context, state) = (&plan.context, &mut *lock(&plan.state));
+    const AT_ONCE: usize = AT_ONCE;
+
+    /// A run with checks comes alone.
+    fn submit(runs: &[Self]) -> Result<(), Error> {
+        let (first, Commands { checks, context, .. }) = (&runs[0], &*runs[0].commands);
+        let one_pass = |encode: &dyn Fn(&mut wgpu::ComputePass<'_>)| {
+            let mut commands = context.device.create_command_encoder(&Default::default());
+            encode(&mut commands.begin_compute_pass(&Default::default()));
+            commands
+        };
         let result = context.attempt_now(0, |turn| {
-            for &(position, word) in &plan.scalars {
-                let bits = word.bits(scalars);
-                state.is_written &= std::mem::replace(&mut state.words[position], bits) == bits;
-            }
-            if !std::mem::replace(&mut state.is_written, true) {
-                context.write(&plan.uniform, 0, bytemuck::cast_slice(&state.words));
-            }
+            runs.iter().enumerate().for_each(|(place, run)| run.write_parameters(place));
             let mut done = 0;
-            for check in &plan.checks {
+            for check in checks {
                 let (commands, mut verdict) =
-                    (plan.encode(done..check.after, buffers, state), [0; 4]);
+                    (one_pass(&|pass| first.encode(done..check.after, 0, pass)), [0; 4]);
                 let bytes = bytemuck::cast_slice_mut(&mut verdict);
-                context.read_after(turn, commands, &buffers[check.slot].1, 0, bytes)?;
+                context.read_after(turn, commands, &first.buffers[check.slot].1, 0, bytes)?;
                 check.judge(verdict)?;
                 done = check.after;
             }
-            context.submit(turn, Some(plan.encode(done..plan.steps.len(), buffers, state)))
+            let commands = one_pass(&|pass| {
+                for (place, run) in runs.iter().enumerate() {
+                    run.encode(done..run.commands.steps.len(), place, pass);
+                }
+            });
+            context.submit(turn, Some(commands))
         });
-        if result.is_err() {
-            // What was made or written during a failure cannot be relied on.
-            state.is_written = false;
+        // What was made or written during a failure cannot be relied on.
+        for run in runs.iter().filter(|_| result.is_err()) {
+            let state = &mut *lock(&run.commands.state);
+            state.is_written.fill(false);
             state.bind_groups.fill_with(|| Cache::new(ARRANGEMENTS));
         }
         result
