@@ -69,6 +69,12 @@ impl Backlog {
         (self.since == u64::MAX).then_some(Self { weight: self.weight + 1, ..self })
     }
 
+    /// Whether an evaluation may well have come since its oldest pending ancestor.
+    #[inline]
+    pub fn is_old(self) -> bool {
+        CLOCK.get().saturating_sub(self.since) > u64::from(HEAVIEST_BUFFER)
+    }
+
     pub fn is_over_limit(self) -> bool {
         self.weight >= LIMIT
     }

@@ -22,6 +22,9 @@ use fusegrad_kernels::Buffer;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
+/// Enough views for a part of the longest `unbind`.
+const LONGEST_REFRESHED_CHAIN: usize = 32;
+
 #[derive(Default)]
 pub struct Graph {
     nodes: Vec<Node>,
@@ -64,6 +67,9 @@ impl Graph {
         let mut is_opaque = matches!(kind, Kind::Custom(_) | Kind::CustomOutput(_))
             || matches!(&history, History::Custom(rule) if rule.identity.is_none());
         for input in nodes(inputs) {
+            if self[input].backlog.is_old() {
+                self.refresh_view(input);
+            }
             let input = &mut self[input];
             input.readers += 1;
             is_opaque |= input.is_opaque;
@@ -103,6 +109,19 @@ impl Graph {
         }
         self.timeline.push((self.serial, id));
         id
+    }
+
+    /// A view may have been waiting, such as for its turn in a loop, while what it shows got its value.
+    #[cold]
+    fn refresh_view(&mut self, id: NodeId) {
+        let source = |&id: &NodeId| match (self[id].kind, self[id].operands()) {
+            (Kind::View(_), &[Edge::Node(input)]) => Some(input),
+            _ => None,
+        };
+        let mut chain = std::iter::successors(Some(id), source).take(LONGEST_REFRESHED_CHAIN);
+        if let Some(backlog) = chain.find_map(|id| self[id].backlog.shown()) {
+            self[id].backlog = backlog;
+        }
     }
 
     /// The live nodes recorded after `serial`, in order.

@@ -122,6 +122,7 @@ impl Batch {
         }
         let fits = |cut: &Cut| {
             cut.divides(graph, node, self.items)
+                && node.inputs.len() - given.len() <= MOST_SLICED_INPUTS
                 && given.iter().chain(&from_source).all(|&(n, axis)| cut.inputs[n] == Some(axis))
         };
         let cut = given.first().or(from_source.last()).and_then(|&by| Cut::of(graph, node, by));
