@@ -54,7 +54,12 @@ impl Tensor {
                 );
             }
             let mut parts = Vec::with_capacity(sizes.len());
-            self.cut(sizes, shape::axis(axis, self.shape()?)?, &mut parts)?;
+            self.cut(
+                sizes,
+                shape::axis(axis, self.shape()?)?,
+                Self::with_elementwise_gradient,
+                &mut parts,
+            )?;
             Ok(parts)
         })
     }
@@ -85,24 +90,40 @@ impl Tensor {
         Ok(shape[shape::axis(axis, shape)?])
     }
 
-    fn cut(&self, sizes: &[usize], axis: usize, parts: &mut Vec<Self>) -> Result<()> {
+    /// So many equal parts along an axis, which record less than those of [`split`](Self::split) do,
+    /// and whose gradients take more kernels.
+    pub(crate) fn plain_parts(&self, count: usize, axis: usize) -> Result<Vec<Self>> {
+        let (sizes, mut parts) =
+            (vec![self.shape()?[axis] / count; count], Vec::with_capacity(count));
+        self.cut(&sizes, axis, |part, _, _| Ok(part), &mut parts).map(|()| parts)
+    }
+
+    /// A slice that is one of several equal ones goes through `equal`, with its whole and its place.
+    fn cut(
+        &self,
+        sizes: &[usize],
+        axis: usize,
+        equal: fn(Self, &Self, [usize; 3]) -> Result<Self>,
+        parts: &mut Vec<Self>,
+    ) -> Result<()> {
         let (length, mut start) = (self.shape()?[axis], 0);
         for group in sizes.chunks(sizes.len().div_ceil(MOST_CUTS).max(1)) {
             let size: usize = group.iter().sum();
             let mut part = self.slice(axis as isize, start..start + size);
             if size > 0 && length % size == 0 && start % size == 0 {
-                let place = [axis, start / size, length / size];
-                part = part.with_shortcut([self], place, |&place, _, g| {
-                    op("split", || among_zeros(g, place))
-                })?;
+                part = equal(part, self, [axis, start / size, length / size])?;
             }
             match group {
                 [_] => parts.push(part),
-                _ => part.cut(group, axis, parts)?,
+                _ => part.cut(group, axis, equal, parts)?,
             }
             start += size;
         }
         Ok(())
+    }
+
+    fn with_elementwise_gradient(self, whole: &Self, place: [usize; 3]) -> Result<Self> {
+        self.with_shortcut([whole], place, |&place, _, g| op("split", || among_zeros(g, place)))
     }
 }
 

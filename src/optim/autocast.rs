@@ -18,6 +18,11 @@ pub fn autocast<R>(dtype: DType, f: impl FnOnce() -> R) -> R {
     scoped(&PRODUCT_TYPE, dtype, f)
 }
 
+/// The type that [`autocast`] has for products now.
+pub(crate) fn product_type() -> DType {
+    PRODUCT_TYPE.get()
+}
+
 /// The product as [`autocast`] has it, or `None` if that has no bearing on it.
 #[inline]
 pub(crate) fn narrowed_product(left: &Tensor, right: &Tensor) -> Result<Option<Tensor>> {

@@ -25,7 +25,7 @@ mod stepper;
 
 pub use adam::{Adam, AdamRule, AdamW};
 pub use autocast::autocast;
-pub(crate) use autocast::narrowed_product;
+pub(crate) use autocast::{narrowed_product, product_type};
 pub use member::Group;
 pub use number::Number;
 pub use param::Param;

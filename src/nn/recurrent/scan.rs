@@ -5,7 +5,8 @@
 
 use super::gates::{Gates, each_gate};
 use crate::graph::is_tracking;
-use crate::{Result, Tensor, no_grad, vjp};
+use crate::optim::{autocast, product_type};
+use crate::{DType, Result, Tensor, no_grad, vjp};
 
 /// Over fewer positions, that records more ops than the steps' own gradients do.
 const SHORTEST_SHORTCUT: usize = 4;
@@ -24,18 +25,23 @@ pub fn scan<G: Gates<N>, const N: usize>(
         return Ok((outputs.reshape([batch, length, hidden]), states[length].clone()));
     }
     let operands = [inputs, weight, bias, &Tensor::concat(state, 1)];
-    let values = no_grad(|| course::<G, N>(operands))?;
+    let (values, narrow) = (no_grad(|| course::<G, N>(operands))?, product_type());
     // Only the gradient's own gradient comes to these rules, which take the steps again.
     let [states, kept] = [0, 1].map(|nth| {
-        values[nth].with_fixed_backward(operands, nth, |&nth, operands, upstream| {
-            let part = |operands: [&Tensor; 4]| {
-                Tensor::carrying(course::<G, N>(operands).map(|values| values[nth].clone()))
-            };
-            Ok(vjp(part, operands, upstream)?.1)
-        })
+        values[nth].with_fixed_backward(
+            operands,
+            (nth, narrow),
+            |&(nth, narrow), operands, upstream| {
+                let part = |operands: [&Tensor; 4]| {
+                    let values = autocast(narrow, || course::<G, N>(operands));
+                    Tensor::carrying(values.map(|values| values[nth].clone()))
+                };
+                Ok(vjp(part, operands, upstream)?.1)
+            },
+        )
     });
     let kept = [inputs, weight, bias, operands[3], &states?, &kept?];
-    let states = values[0].with_shortcuts(kept, (), gradients::<G, N>)?;
+    let states = values[0].with_shortcuts(kept, narrow, gradients::<G, N>)?;
     let parts: [Tensor; N] = each_part(&states, length)?;
     Ok((parts[0].slice(1, 1..), parts.map(|part| part.slice(1, length..).squeeze(1))))
 }
@@ -72,7 +78,7 @@ fn each_part<const N: usize>(states: &Tensor, length: usize) -> Result<[Tensor; 
 
 /// Those of a course's operands. Of the state's later parts, only the last position has an upstream.
 fn gradients<G: Gates<N>, const N: usize>(
-    _: &(),
+    &narrow: &DType,
     [inputs, weight, _, _, states, kept]: [&Tensor; 6],
     upstream: &Tensor,
 ) -> Result<Vec<Tensor>> {
@@ -85,21 +91,24 @@ fn gradients<G: Gates<N>, const N: usize>(
         Tensor::concat(gates.map(|(&target, slope)| by_state[target].times(slope)), -1)
     };
 
-    let flat = |slope: &Tensor| slope.reshape([batch, length * hidden]);
-    let (carried, shown) = (flat(&slopes.carried), slopes.shown.as_ref().map(flat));
-    let recurrent: Vec<Tensor> = slopes.recurrent.iter().map(flat).collect();
-    let at = |all: &Tensor, nth: usize| all.slice(1, nth * hidden..(nth + 1) * hidden);
+    let product = |left: &Tensor, right: &Tensor| autocast(narrow, || left.matmul(right));
+
+    let positions = |all: &Tensor| all.reshape([batch, length * hidden]).plain_parts(length, 1);
+    let (carried, shown) =
+        (positions(&slopes.carried)?, slopes.shown.as_ref().map(positions).transpose()?);
+    let recurrent: Vec<_> = slopes.recurrent.iter().map(positions).collect::<Result<_>>()?;
     let upstreams: [Tensor; N] = each_gate(upstream)?;
-    let mut by_state = upstreams.each_ref().map(|part| at(part, length));
+    let by_outputs = upstreams[0].plain_parts(length + 1, 1)?;
+    let mut by_state = upstreams.map(|part| part.slice(1, length * hidden..));
     let mut by_states = Vec::with_capacity(length);
     for position in (0..length).rev() {
         if let Some(shown) = &shown {
-            by_state[N - 1] = by_state[0].times(at(shown, position)) + &by_state[N - 1];
+            by_state[N - 1] = by_state[0].times(&shown[position]) + &by_state[N - 1];
         }
         by_states.push(by_state.clone());
-        let slopes: Vec<Tensor> = recurrent.iter().map(|slope| at(slope, position)).collect();
-        let by_hidden = by_gates(&by_state, &slopes).matmul(weight) + at(&upstreams[0], position);
-        by_state[N - 1] = by_state[N - 1].times(at(&carried, position));
+        let slopes: Vec<Tensor> = recurrent.iter().map(|slope| slope[position].clone()).collect();
+        let by_hidden = product(&by_gates(&by_state, &slopes), weight) + &by_outputs[position];
+        by_state[N - 1] = by_state[N - 1].times(&carried[position]);
         by_state[0] = if N == 1 { by_hidden + &by_state[0] } else { by_hidden };
     }
 
@@ -108,7 +117,7 @@ fn gradients<G: Gates<N>, const N: usize>(
         Tensor::concat(parts, 1).reshape([batch, length, hidden])
     });
     let by_recurrent = by_gates(&by_states, &slopes.recurrent).reshape([batch * length, width]);
-    let by_weight = by_recurrent.t().matmul(&states[0][0].reshape([batch * length, hidden]));
+    let by_weight = product(&by_recurrent.t(), &states[0][0].reshape([batch * length, hidden]));
     let by_inputs = by_gates(&by_states, &slopes.input);
     Ok(vec![by_inputs, by_weight, by_recurrent, Tensor::concat(by_state, 1)])
 }

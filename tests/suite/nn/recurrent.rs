@@ -84,3 +84,38 @@ fn a_position_takes_three_kernels_of_a_replayed_step() -> Result<()> {
     assert_eq!(long - short, 3 * 20);
     Ok(())
 }
+
+#[test]
+fn a_gradient_of_the_gradient_takes_memory_in_proportion() -> Result<()> {
+    // Both take several evaluations, which store more than a single one does.
+    let [short, long] = [400, 1600].map(|length| {
+        let on = &Device::cpu();
+        let (layer, x) = (Lstm::new(3, HIDDEN, on), noise(&[BATCH, length, 3], 1, on));
+        let slope = fusegrad::jvp(|[x]| layer.forward(x, None).0, [&x], [&x.ones_like()]);
+        eval([slope.unwrap().1]).unwrap();
+        on.stats().peak_bytes
+    });
+    assert!(long < 6 * short, "{short} bytes, and {long} for four times the length");
+    Ok(())
+}
+
+#[test]
+fn autocast_reaches_the_products_of_the_gradients() -> Result<()> {
+    let on = &device();
+    let (layer, x) = (Gru::new(3, HIDDEN, on), noise(&[BATCH, 6, 3], 1, on));
+    let loss = fusegrad::optim::autocast(BF16, || layer.forward(&x, None).0.sum(..));
+    let gradient = loss.backward()?.of(&layer.parameters()[1])?;
+    assert_eq!(gradient.shape()?, [3 * HIDDEN, HIDDEN]);
+    tolerance::assert_same_bits(&read(&gradient), &read(&gradient.cast(BF16)), "the gradient");
+    Ok(())
+}
+
+#[test]
+fn a_long_sequence_is_evaluated_in_long_stretches() -> Result<()> {
+    let on = &Device::cpu();
+    let (layer, x) = (Lstm::new(3, HIDDEN, on).layers(2), noise(&[BATCH, 1500, 3], 1, on));
+    Sgd::new(layer.parameters(), 0.1).step(layer.forward(&x, None).0.sum(..).backward()?)?;
+    let stats = on.stats();
+    assert!(stats.plans_built + stats.plans_reused < 100, "{stats:?}");
+    Ok(())
+}
