@@ -223,7 +223,9 @@ impl Grid {
         let cycles = products as f32 * (100.0 + method.cycles + vectors * sink_cost as f32 / 2.0);
         let threads = ((cycles / CYCLES_PER_THREAD) as usize).clamp(1, threads);
         // Square blocks read and pack the least in all. On a tie rows win, as other kernels also
-        // give each thread a range of rows.
+        // give each thread a range of rows. They also win where the result outweighs the right operand:
+        // threads that share its rows prefetch each other's lines.
+        let is_shallow = 4 * k <= rows.length;
         loop {
             let blocks = products * rows.parts * columns.parts;
             if threads == 1 || blocks.is_multiple_of(threads) || blocks >= 8 * threads {
@@ -231,7 +233,7 @@ impl Grid {
             }
             let is_tall = rows.length * columns.parts >= columns.length * rows.parts;
             match (rows.can_split(), columns.can_split()) {
-                (true, true) if is_tall => rows.parts += 1,
+                (true, true) if is_tall || is_shallow => rows.parts += 1,
                 (_, true) => columns.parts += 1,
                 (true, false) => rows.parts += 1,
                 (false, false) => break,
