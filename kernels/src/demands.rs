@@ -20,6 +20,9 @@ struct Demand {
     written: bool,
 }
 
+/// A strand, and the bytes of a slot that it keeps within.
+type Stretch = (Option<usize>, Range<isize>);
+
 fn ensure(condition: bool, otherwise: &str) -> Result<(), Error> {
     if condition { Ok(()) } else { Err(Error::InvalidLaunch(otherwise.into())) }
 }
@@ -89,7 +92,7 @@ fn check_strands(stage: &[Launch]) -> Result<(), Error> {
         return Ok(());
     }
     let outputs = stage.iter().flat_map(|launch| &launch.outputs);
-    let mut stretches: FxHashMap<Place, Vec<(Option<usize>, Range<isize>)>> =
+    let mut stretches: FxHashMap<Place, Vec<Stretch>> =
         outputs.map(|output| (output.place, Vec::new())).collect();
     for launch in stage {
         for operand in launch.reads().chain(&launch.outputs) {
