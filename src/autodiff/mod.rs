@@ -18,3 +18,4 @@ pub(crate) use deferred::{Deferred, Stage};
 pub(crate) use functional::{flat, push_forward};
 pub use functional::{hvp, jacobian, jvp, vjp};
 pub use gradients::{Differentiable, Gradients};
+pub(crate) use tracking::is_wanted;

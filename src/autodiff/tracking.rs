@@ -173,7 +173,8 @@ impl Tensor {
 }
 
 /// Whether anything made of `inputs` now can have a gradient.
-fn is_wanted(inputs: &[&Tensor]) -> bool {
+/// Whether a gradient of any of them may be asked of what is recorded now.
+pub fn is_wanted(inputs: &[&Tensor]) -> bool {
     is_tracking() && inputs.iter().any(|input| input.is_tracked())
 }
 

@@ -10,7 +10,7 @@ pub struct Stats {
     pub kernels_launched: u64,
     /// Programs compiled. A kernel with reductions takes one for each of its passes on the CPU.
     pub kernels_compiled: u64,
-    /// Batches of kernels handed to a GPU.
+    /// Batches of kernels queued for a GPU. On wgpu, several that wait may reach the driver as one.
     pub submissions: u64,
     /// Evaluations whose structure was new, and had to be fused.
     pub plans_built: u64,

@@ -114,13 +114,18 @@ impl Graph {
     /// A view may have been waiting, such as for its turn in a loop, while what it shows got its value.
     #[cold]
     fn refresh_view(&mut self, id: NodeId) {
-        let source = |&id: &NodeId| match (self[id].kind, self[id].operands()) {
-            (Kind::View(_), &[Edge::Node(input)]) => Some(input),
-            _ => None,
-        };
-        let mut chain = std::iter::successors(Some(id), source).take(LONGEST_REFRESHED_CHAIN);
+        let mut chain =
+            std::iter::successors(Some(id), |&id| self.viewed_by(id)).take(LONGEST_REFRESHED_CHAIN);
         if let Some(backlog) = chain.find_map(|id| self[id].backlog.shown()) {
             self[id].backlog = backlog;
+        }
+    }
+
+    /// The node that this one shows, if it is a view.
+    fn viewed_by(&self, id: NodeId) -> Option<NodeId> {
+        match (self[id].kind, self[id].operands()) {
+            (Kind::View(_), &[Edge::Node(input)]) => Some(input),
+            _ => None,
         }
     }
 
@@ -194,13 +199,13 @@ impl Graph {
 
     /// Accounts for an evaluation that computed the node, or saw through it, without storing it.
     pub fn passed_over(&mut self, id: NodeId) {
-        match (self[id].kind, self[id].operands()) {
-            (Kind::View(_), &[Edge::Node(input)]) => {
+        match self.viewed_by(id) {
+            Some(input) => {
                 if let Some(backlog) = self[input].backlog.shown() {
                     self[id].backlog = backlog;
                 }
             }
-            _ => self[id].was_computed = true,
+            None => self[id].was_computed = true,
         }
     }
 

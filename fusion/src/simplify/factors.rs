@@ -54,13 +54,9 @@ impl Simplifier<'_> {
         if !(is_cpu && is_transposed && FEW_ROWS.contains(&rows)) {
             return factor;
         }
-        let uses = self.transposed_uses.entry((self.round, factor.clone())).or_default();
+        let uses = self.transposed_uses.entry(factor.clone()).or_default();
         *uses += 1;
-        if *uses <= MOST_TRANSPOSITIONS {
-            return factor;
-        }
-        let (shape, dtype) = (factor.layout.shape.clone(), self.tasks[factor.task].dtype);
-        self.add(Kind::Map(Op::Cast), smallvec![Arg::Tensor(factor)], &shape, dtype, origin)
+        if *uses <= MOST_TRANSPOSITIONS { factor } else { self.copy(factor, origin) }
     }
 
     /// If the factor is a copy that is larger than its source, the same elements of that source.

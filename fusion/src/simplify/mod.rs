@@ -46,6 +46,7 @@ pub fn simplify(graph: &Graph, round_starts: &[usize], level: FusionLevel, limit
             pass.round += 1;
             // What rounds shared would go through memory.
             pass.known.clear();
+            pass.transposed_uses.clear();
         }
         let value = (!node.shape.contains(&0)).then(|| pass.node(node, origin));
         pass.values.push(value);
@@ -76,8 +77,8 @@ struct Simplifier<'g> {
     values: Vec<Option<Use>>,
     /// For the nodes that are put together from parts.
     bands: FxHashMap<usize, parts::Band>,
-    /// How many products of a round have had each transposed right factor.
-    transposed_uses: FxHashMap<(usize, Use), usize>,
+    /// How many products of this round have had each transposed right factor.
+    transposed_uses: FxHashMap<Use, usize>,
 }
 
 impl Simplifier<'_> {
@@ -224,6 +225,10 @@ impl Simplifier<'_> {
         if let Some(reordered) = self.reordered_parts(&used) {
             return reordered;
         }
+        self.copy(used, origin)
+    }
+
+    fn copy(&mut self, used: Use, origin: usize) -> Use {
         let (shape, dtype) = (used.layout.shape.clone(), self.tasks[used.task].dtype);
         self.add(Kind::Map(Op::Cast), smallvec![Arg::Tensor(used)], &shape, dtype, origin)
     }

@@ -4,7 +4,7 @@
 //! gradients after it, take all positions at once.
 
 use super::gates::{Gates, each_gate};
-use crate::graph::is_tracking;
+use crate::autodiff::is_wanted;
 use crate::optim::{autocast, product_type};
 use crate::{DType, Result, Tensor, no_grad, vjp};
 
@@ -18,8 +18,8 @@ pub fn scan<G: Gates<N>, const N: usize>(
     state: [Tensor; N],
 ) -> Result<(Tensor, [Tensor; N])> {
     let ([batch, length, _], [_, hidden]) = (inputs.dims()?, weight.dims()?);
-    let is_tracked = [inputs, weight, bias].into_iter().chain(&state).any(Tensor::is_tracked);
-    if length < SHORTEST_SHORTCUT || !(is_tracked && is_tracking()) {
+    let is_differentiated = is_wanted(&[inputs, weight, bias]) || is_wanted(&state.each_ref());
+    if length < SHORTEST_SHORTCUT || !is_differentiated {
         let (states, _) = steps::<G, N>([inputs, weight, bias], state)?;
         let outputs = Tensor::concat(states[1..].iter().map(|state| &state[0]), 1);
         return Ok((outputs.reshape([batch, length, hidden]), states[length].clone()));
