@@ -66,6 +66,9 @@ pub struct Counters {
     pub bytes_allocated: u64,
 }
 
+/// Writes the piece of a new buffer that starts at this byte. Pieces come in any order, on any threads.
+pub type Fill<'a> = &'a (dyn Fn(usize, &mut [u8]) + Sync);
+
 /// A device that holds buffers and runs launches. Work may be queued; it takes effect in order.
 pub trait Backend: Send + Sync {
     /// What to call the device, for people.
@@ -92,16 +95,14 @@ pub trait Backend: Send + Sync {
     fn allocate(&self, bytes: usize) -> Result<Buffer, Error>;
 
     /// A buffer with these contents.
-    fn upload(&self, contents: &[u8]) -> Result<Buffer, Error>;
-
-    /// A buffer of so many bytes, which `fill` writes piece after piece. Other uploads may wait for it.
-    fn upload_with(&self, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Buffer, Error> {
-        let mut contents = Vec::new();
-        contents.try_reserve_exact(bytes).map_err(|_| Error::OutOfMemory { bytes })?;
-        contents.resize(bytes, 0);
-        fill(&mut contents);
-        self.upload(&contents)
+    fn upload(&self, contents: &[u8]) -> Result<Buffer, Error> {
+        let fill =
+            |start, piece: &mut [u8]| piece.copy_from_slice(&contents[start..][..piece.len()]);
+        self.upload_with(contents.len(), &fill)
     }
+
+    /// A buffer of so many bytes. Other uploads may wait while it is filled.
+    fn upload_with(&self, bytes: usize, fill: Fill<'_>) -> Result<Buffer, Error>;
 
     /// Fills `contents` from the start of `buffer`, once queued work is done.
     fn download(&self, buffer: &Buffer, contents: &mut [u8]) -> Result<(), Error>;

@@ -24,7 +24,7 @@ pub mod wgpu;
 pub mod wgsl;
 
 pub use activation::{Activation, ParseActivationError};
-pub use backend::{Backend, Buffer, Counters, Executable, Limits, Overlap};
+pub use backend::{Backend, Buffer, Counters, Executable, Fill, Limits, Overlap};
 pub use cache::Cache;
 pub(crate) use demands::Demands;
 pub use dtype::DType;

@@ -2,12 +2,14 @@
 //! whose fresh pages cost several times what the copies do. So tensors pass through one at a time.
 
 use super::encoding::Encoding;
+use super::source::read_at;
 use super::{Metadata, Source, Tensors, about, atomic, failure, float8, insert, reserve};
 use crate::error::bail;
 use crate::{DType, Device, Result, Tensor};
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata as Header, TensorInfo};
 use std::cmp::Reverse;
+use std::fs::File;
 use std::path::Path;
 
 /// The key of the header that is not a tensor's name.
@@ -52,7 +54,8 @@ pub fn read(
     is_wanted: &dyn Fn(&str) -> bool,
     device: &Device,
 ) -> Result<(Tensors, Metadata)> {
-    let mut source = Source::plain(path)?;
+    let file = File::open(path).map_err(failure)?;
+    let mut source = Source::plain(&file)?;
     let length = u64::from_le_bytes(bytemuck::pod_read_unaligned(&source.header(8)?));
     if length > LONGEST_HEADER {
         bail!(Io, "the header's length is too large; this is not a safetensors file");
@@ -65,36 +68,40 @@ pub fn read(
     if source.length().is_some_and(|rest| rest != header.data_len() as u64) {
         return Err(misfit());
     }
-    let (mut tensors, mut bytes) = (Tensors::new(), Vec::new());
+    let (mut tensors, mut bytes, is_pipe) = (Tensors::new(), Vec::new(), source.length().is_none());
     for name in header.offset_keys() {
         let TensorInfo { dtype, shape, data_offsets: (start, end) } =
             header.info(&name).expect("the header lists this name");
-        // Other types are looked at on their way.
-        if let (Ok(Encoding::Native(dtype)), Some(_)) = (encoding_of(*dtype), source.length())
-            && dtype.is_float()
-            && is_wanted(&name)
-        {
-            let tensor = Tensor::from_reader(|piece| source.fill(piece), shape, dtype, device);
-            insert(&mut tensors, &name, tensor)?;
+        bytes.clear();
+        if is_pipe {
+            // Nothing has vouched for the size, so the buffer grows with what comes.
+            about(&name, source.append(&mut bytes, (end - start) as u64))?;
+            if bytes.len() < end - start {
+                return Err(misfit());
+            }
+        }
+        if !is_wanted(&name) {
             continue;
         }
-        bytes.clear();
-        // Only a file's length has vouched for the size; a pipe's buffer grows with what comes.
-        about(&name, reserve(&mut bytes, source.length().map_or(0, |_| end - start)))?;
-        about(&name, source.append(&mut bytes, (end - start) as u64))?;
-        if bytes.len() < end - start {
-            return Err(misfit());
-        }
-        if is_wanted(&name) {
-            let tensor =
-                encoding_of(*dtype).and_then(|stored| stored.upload(&bytes, shape, device));
-            insert(&mut tensors, &name, tensor)?;
-        }
+        let read =
+            |from, piece: &mut [u8]| read_at(&file, 8 + length + (start + from) as u64, piece);
+        let tensor = encoding_of(*dtype).and_then(|stored| match stored {
+            _ if is_pipe => stored.upload(&bytes, shape, device),
+            // Other types are looked at on their way.
+            Encoding::Native(dtype) if dtype.is_float() => {
+                Tensor::from_reader(read, shape, dtype, device)
+            }
+            _ => {
+                reserve(&mut bytes, end - start)?;
+                bytes.resize(end - start, 0);
+                read(0, &mut bytes).and_then(|()| stored.upload(&bytes, shape, device))
+            }
+        });
+        insert(&mut tensors, &name, tensor)?;
     }
     // A pipe shows only now whether more follows.
     bytes.clear();
-    source.append(&mut bytes, 1)?;
-    if !bytes.is_empty() {
+    if is_pipe && source.append(&mut bytes, 1).map(|()| !bytes.is_empty())? {
         return Err(misfit());
     }
     Ok((tensors, header.metadata().clone().into_iter().flatten().collect()))

@@ -26,13 +26,14 @@ impl<'r> Source<'r> {
     /// A file's contents, inflated if they are gzipped. Its name has no say: browsers unpack some
     /// downloads and keep the name.
     pub fn open(path: &Path) -> Result<Self> {
-        let (reader, length) = file(path)?;
-        Self::new(reader, length)
+        let file = File::open(path).map_err(failure)?;
+        let length = length(&file)?;
+        Self::new(BufReader::new(file), length)
     }
 
     /// A file's contents as they are, for a format that may begin as gzip does.
-    pub fn plain(path: &Path) -> Result<Self> {
-        file(path).map(|(reader, length)| Self::uncompressed(reader, length))
+    pub fn plain(file: &'r File) -> Result<Self> {
+        Ok(Self::uncompressed(file, length(file)?))
     }
 
     /// As [`open`](Self::open). A pipe has no length.
@@ -106,12 +107,6 @@ impl<'r> Source<'r> {
         self.append(&mut bytes, count).map(|()| bytes)
     }
 
-    /// Fails unless there are enough for all of `bytes`.
-    pub fn fill(&mut self, bytes: &mut [u8]) -> Result<()> {
-        self.most = self.most.saturating_sub(bytes.len() as u64);
-        self.reader.read_exact(bytes).map_err(read_failure)
-    }
-
     /// Adds up to `count` more to `bytes`, which grow with what is really there.
     pub fn append(&mut self, bytes: &mut Vec<u8>, count: u64) -> Result<()> {
         let added = self.reader.by_ref().take(count).read_to_end(bytes).map_err(read_failure)?;
@@ -120,9 +115,25 @@ impl<'r> Source<'r> {
     }
 }
 
-/// With its length, unless it is a pipe.
-fn file(path: &Path) -> Result<(BufReader<File>, Option<u64>)> {
-    let file = File::open(path).map_err(failure)?;
+/// A pipe has none.
+fn length(file: &File) -> Result<Option<u64>> {
     let metadata = file.metadata().map_err(failure)?;
-    Ok((BufReader::new(file), metadata.is_file().then_some(metadata.len())))
+    Ok(metadata.is_file().then_some(metadata.len()))
+}
+
+/// Fills `bytes` from this position on. Several threads can do so at once.
+pub fn read_at(file: &File, position: u64, bytes: &mut [u8]) -> Result<()> {
+    struct From<'f>(&'f File, u64);
+
+    impl Read for From<'_> {
+        fn read(&mut self, bytes: &mut [u8]) -> std::io::Result<usize> {
+            #[cfg(unix)]
+            let count = std::os::unix::fs::FileExt::read_at(self.0, bytes, self.1)?;
+            #[cfg(windows)]
+            let count = std::os::windows::fs::FileExt::seek_read(self.0, bytes, self.1)?;
+            self.1 += count as u64;
+            Ok(count)
+        }
+    }
+    From(file, position).read_exact(bytes).map_err(read_failure)
 }

@@ -7,6 +7,7 @@ use crate::{DType, Device, Result};
 use fusegrad_fusion::Kind;
 use fusegrad_kernels::ir::Ty;
 use fusegrad_kernels::{Buffer, Op};
+use std::sync::OnceLock;
 
 impl Tensor {
     /// A copy of `values`, which are in row-major order.
@@ -34,18 +35,21 @@ impl Tensor {
         })
     }
 
-    /// Floats that `read` puts straight into the device's memory, piece after piece.
+    /// Floats that `read` puts straight into the device's memory, as a [`Fill`](fusegrad_kernels::Fill) does.
     pub(crate) fn from_reader(
-        mut read: impl FnMut(&mut [u8]) -> Result<()>,
+        read: impl Fn(usize, &mut [u8]) -> Result<()> + Sync,
         shape: &[usize],
         dtype: DType,
         device: &Device,
     ) -> Result<Self> {
         Self::uploaded(shape, dtype, device, |count| {
-            let mut outcome = Ok(());
-            let mut fill = |piece: &mut [u8]| outcome = outcome.clone().and_then(|()| read(piece));
-            let buffer = device.backend().upload_with(count * dtype.size(), &mut fill)?;
-            outcome.map(|()| (buffer, None))
+            let failure = OnceLock::new();
+            let buffer = device.backend().upload_with(count * dtype.size(), &|start, piece| {
+                if let Err(error) = read(start, piece) {
+                    failure.get_or_init(|| error);
+                }
+            })?;
+            failure.into_inner().map_or(Ok((buffer, None)), Err)
         })
     }
 

@@ -8,8 +8,11 @@ use super::sequence::Sequence;
 use super::threads::Threads;
 use crate::gpu::Capabilities;
 use crate::registry::Tuning;
-use crate::{Backend, Buffer, Counters, DType, Error, Executable, Launch, Limits, Overlap};
+use crate::{Backend, Buffer, Counters, DType, Error, Executable, Fill, Launch, Limits, Overlap};
 use std::sync::Arc;
+
+/// What a thread fills at a time: some 20 µs of copying.
+const UPLOAD_PIECE_BYTES: usize = 256 << 10;
 
 /// The host's processor, with its own threads, memory pool and compiled code.
 pub struct Cpu {
@@ -65,14 +68,16 @@ impl Backend for Cpu {
         self.pool.allocate(bytes).map(Buffer::new)
     }
 
-    fn upload(&self, contents: &[u8]) -> Result<Buffer, Error> {
-        self.upload_with(contents.len(), &mut |all| all.copy_from_slice(contents))
-    }
-
-    fn upload_with(&self, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Buffer, Error> {
+    fn upload_with(&self, bytes: usize, fill: Fill<'_>) -> Result<Buffer, Error> {
         let block = self.pool.allocate(bytes)?;
-        // SAFETY: the block is new, initialised, and has that length.
-        fill(unsafe { std::slice::from_raw_parts_mut(block.as_ptr(), bytes) });
+        self.threads.run(bytes.div_ceil(UPLOAD_PIECE_BYTES), &|piece| {
+            let start = piece * UPLOAD_PIECE_BYTES;
+            let length = UPLOAD_PIECE_BYTES.min(bytes - start);
+            // SAFETY: the block is new and initialised, and its pieces do not overlap.
+            fill(start, unsafe {
+                std::slice::from_raw_parts_mut(block.as_ptr().add(start), length)
+            });
+        });
         Ok(Buffer::new(block))
     }
 

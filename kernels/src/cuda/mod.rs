@@ -11,7 +11,8 @@ mod transfer;
 use crate::gpu::{Capabilities, Sequence, Shader, lock, pool};
 use crate::registry::Tuning;
 use crate::{
-    Backend, Buffer, Counters, DType, Demands, Error, Executable, Launch, Limits, Overlap, ptx,
+    Backend, Buffer, Counters, DType, Demands, Error, Executable, Fill, Launch, Limits, Overlap,
+    ptx,
 };
 use context::Context;
 use module::Functions;
@@ -77,14 +78,7 @@ impl Backend for Cuda {
         self.pool.allocate(bytes).map(Buffer::new)
     }
 
-    fn upload(&self, contents: &[u8]) -> Result<Buffer, Error> {
-        let mut rest = contents;
-        self.upload_with(contents.len(), &mut |piece| {
-            piece.copy_from_slice(rest.split_off(..piece.len()).expect("the pieces add up"));
-        })
-    }
-
-    fn upload_with(&self, bytes: usize, fill: &mut dyn FnMut(&mut [u8])) -> Result<Buffer, Error> {
+    fn upload_with(&self, bytes: usize, fill: Fill<'_>) -> Result<Buffer, Error> {
         let storage = self.pool.allocate(bytes)?;
         lock(&self.staging).upload(&storage, fill)?;
         Ok(Buffer::new(storage))

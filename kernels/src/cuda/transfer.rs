@@ -2,7 +2,7 @@
 
 use super::Storage;
 use super::context::{Context, Handle, check, failed};
-use crate::Error;
+use crate::{Error, Fill};
 use cudarc::driver::{result, sys};
 use std::sync::Arc;
 
@@ -34,11 +34,7 @@ impl Staging {
         Ok(staging)
     }
 
-    pub fn upload(
-        &mut self,
-        storage: &Storage,
-        fill: &mut dyn FnMut(&mut [u8]),
-    ) -> Result<(), Error> {
+    pub fn upload(&mut self, storage: &Storage, fill: Fill<'_>) -> Result<(), Error> {
         let stream = self.context.enter()?;
         for start in (0..storage.bytes).step_by(PART_BYTES) {
             let length = PART_BYTES.min(storage.bytes - start);
@@ -56,7 +52,7 @@ impl Staging {
             // reads.
             unsafe {
                 let staged = self.memory.0.add(self.part * PART_BYTES + self.used);
-                fill(std::slice::from_raw_parts_mut(staged, length));
+                fill(start, std::slice::from_raw_parts_mut(staged, length));
                 check(sys::cuMemcpyHtoDAsync_v2(target, staged.cast(), length, stream))?;
             }
             self.used += length.next_multiple_of(64);

@@ -14,7 +14,7 @@ use crate::gpu::{Capabilities, Sequence};
 use crate::registry::{Interface, Resolved, Tuning};
 use crate::wgsl::{self, Dialect};
 use crate::{
-    Backend, Buffer, Counters, DType, Demands, Error, Executable, Launch, Limits, Overlap,
+    Backend, Buffer, Counters, DType, Demands, Error, Executable, Fill, Launch, Limits, Overlap,
 };
 use context::Context;
 use memory::{Pool, Storage};
@@ -167,6 +167,14 @@ impl Backend for Wgpu {
         let storage = self.pool.allocate(contents.len())?;
         self.context.upload(&storage.buffer, contents)?;
         Ok(Buffer::new(storage))
+    }
+
+    fn upload_with(&self, bytes: usize, fill: Fill<'_>) -> Result<Buffer, Error> {
+        let mut contents = Vec::new();
+        contents.try_reserve_exact(bytes).map_err(|_| Error::OutOfMemory { bytes })?;
+        contents.resize(bytes, 0);
+        fill(0, &mut contents);
+        self.upload(&contents)
     }
 
     fn download(&self, buffer: &Buffer, contents: &mut [u8]) -> Result<(), Error> {
