@@ -71,6 +71,25 @@ fn reductions_large_enough_for_threads() {
 }
 
 #[test]
+fn few_long_rows_take_in_each_element_once() {
+    let device = device();
+    for (rows, length) in [(1, 16_384), (1, 70_001), (2, 8_447), (3, 5_505), (10, 1_663), (32, 519)]
+    {
+        let values: Vec<f64> = (0..(length + 1) * rows).map(|n| (n * n % 251) as f64).collect();
+        let column = |row: usize| values[rows + row..].iter().step_by(rows).copied();
+        let sums: Vec<f64> = (0..rows).map(|row| column(row).sum()).collect();
+        for &dtype in [F32, F64, I32, I64].iter().filter(|&&dtype| runs(&device, dtype)) {
+            let x = upload(&values, &[length + 1, rows], dtype, &device).slice(0, 1..);
+            assert_values(&x.sum(0), &sums);
+            // The largest element comes last, among those that are left over.
+            let ramp = Tensor::concat([&x, &x.slice(0, ..1).full_like(300)], 0);
+            eval([&ramp]).unwrap();
+            assert_values(&ramp.max(0), &vec![300.0; rows]);
+        }
+    }
+}
+
+#[test]
 fn elementwise_work_around_reductions() {
     check!(FLOATS; x = [7, 20], w = [20], b = [7] => ((x * w).tanh().sum(1) + b).sin());
     check!(FLOATS; x = [7, 20] => x - x.mean_keepdim(0) * x.max_keepdim(1));

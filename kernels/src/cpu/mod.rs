@@ -8,6 +8,7 @@ mod memory;
 mod path;
 pub mod routine;
 mod sequence;
+mod streams;
 pub mod threads;
 
 pub use device::Cpu;

@@ -3,6 +3,7 @@
 use super::compiler::Compiler;
 use super::launch::{Address, Context, Prepared};
 use super::memory::Block;
+use super::streams::Streams;
 use super::threads::Threads;
 use crate::{Buffer, Demands, Error, Executable, Launch};
 use smallvec::SmallVec;
@@ -29,14 +30,15 @@ impl Sequence {
         compiler: &Compiler,
         threads: &Arc<Threads>,
     ) -> Result<Self, Error> {
-        let (demands, mut numbers) = (Demands::of(launches)?, 0..);
+        let demands = Demands::of(launches)?;
+        let mut streams = Streams::of(launches).into_iter().enumerate();
         let mut prepare = |stage: &[Launch]| {
             let strands = Launch::strands(stage);
             let threads = if strands.clone().count() > 1 { 1 } else { threads.count() };
-            let mut step = |launch: &Launch| Step {
-                launch: Prepared::new(launch, compiler, threads),
-                number: numbers.next().expect("it is endless"),
-                scalars: launch.scalars.clone(),
+            let mut step = |launch: &Launch| {
+                let (number, streams) = streams.next().expect("each launch has them");
+                let scalars = launch.scalars.clone();
+                Step { launch: Prepared::new(launch, compiler, threads, &streams), number, scalars }
             };
             strands.map(|strand| strand.iter().map(&mut step).collect()).collect()
         };

@@ -139,6 +139,7 @@ impl<'a> Block<'a> {
             self.inputs.iter().chain(totals).chain(&self.outputs).map(cursor).collect();
         // SAFETY: `allocate` made room for every row, and operands overlap exactly or not at all.
         unsafe { routine.run(&mut cursors, self.scalars, self.rows, self.columns) };
+        routine.fence();
 
         for (index, output) in self.outputs.iter().enumerate() {
             let (ty, is_fold) = (

@@ -3,12 +3,9 @@
 use super::pass::{Axes, Block, Pass, Port};
 use super::{Context, move_axis, row_axis, share, task_count};
 use crate::cpu::compiler::Compiler;
-use crate::cpu::routine::Write;
+use crate::cpu::streams::Streams;
 use crate::ir::Program;
 use crate::{Launch, Operand, Shape, unravel};
-
-/// Outputs this large would only push their inputs out of the last-level cache.
-const STREAM_BYTES: usize = 16 << 20;
 
 /// The elements in a block with staged operands: they stay in L1, and so do a transpose's lines.
 const STAGED_BLOCK: [usize; 2] = [32, 64];
@@ -24,7 +21,13 @@ pub struct Map {
 }
 
 impl Map {
-    pub fn new(launch: &Launch, program: &Program, compiler: &Compiler, threads: usize) -> Self {
+    pub fn new(
+        launch: &Launch,
+        program: &Program,
+        compiler: &Compiler,
+        threads: usize,
+        streams: &Streams,
+    ) -> Self {
         let operands = with_rows_and_columns(launch);
         let shape = operands[0].layout.shape.clone();
         let axes = Axes { row: shape.len() - 2, column: shape.len() - 1 };
@@ -47,13 +50,7 @@ impl Map {
         grid[axes.row] = rows.div_ceil(block[0]);
         grid[axes.column] = columns.div_ceil(block[1]);
 
-        let written: usize = launch.outputs.iter().map(|o| o.layout.count() * o.dtype.size()).sum();
-        let write = |output: &Operand| {
-            let in_place = launch.inputs.iter().any(|input| input.place == output.place);
-            let streams = written >= STREAM_BYTES && block[1] >= 1024 && !in_place;
-            if streams { Write::Stream } else { Write::Dense }
-        };
-        let writes = launch.outputs.iter().map(write).collect();
+        let writes = launch.outputs.iter().map(|output| streams.write(output, block[1])).collect();
         Self {
             pass: Pass::new(program.clone(), ports, writes, compiler),
             shape,
@@ -77,6 +74,7 @@ impl Map {
                 // SAFETY: the blocks of the grid are disjoint and lie inside the launch.
                 unsafe { self.pass.run(context, Block { origin: &origin, rows, columns }, &[]) }
             }
+            self.pass.fence();
         });
     }
 }

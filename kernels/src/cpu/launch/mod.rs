@@ -13,6 +13,7 @@ mod spread;
 mod stage;
 
 use super::compiler::Compiler;
+use super::streams::Streams;
 use super::threads::Threads;
 use crate::{Error, Kernel, Launch, Operand};
 use std::ops::Range;
@@ -50,14 +51,16 @@ pub enum Prepared {
 }
 
 impl Prepared {
-    pub fn new(launch: &Launch, compiler: &Compiler, threads: usize) -> Self {
+    pub fn new(launch: &Launch, compiler: &Compiler, threads: usize, streams: &Streams) -> Self {
         match &launch.kernel {
             Kernel::Map(program) if spread::applies(launch, program) => {
                 Self::Spread(launch.clone())
             }
-            Kernel::Map(program) => Self::Map(map::Map::new(launch, program, compiler, threads)),
+            Kernel::Map(program) => {
+                Self::Map(map::Map::new(launch, program, compiler, threads, streams))
+            }
             Kernel::Reduce { program, .. } => {
-                Self::Reduce(reduce::Reduce::new(launch, program, compiler, threads))
+                Self::Reduce(reduce::Reduce::new(launch, program, compiler, threads, streams))
             }
             Kernel::Matmul { factors, epilogue } => {
                 Self::Product(Box::new(product::Product::new(launch, factors, epilogue, compiler)))

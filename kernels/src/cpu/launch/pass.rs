@@ -104,6 +104,11 @@ impl Pass {
         }
     }
 
+    /// Ends a thread's runs, if they may have [streamed](Write::Stream).
+    pub fn fence(&self) {
+        self.routine.fence();
+    }
+
     /// # Safety
     /// As for [`super::Prepared::run`]; also the block lies inside the launch, no other thread has
     /// any of it, and `locals` hold what the local ports refer to.

@@ -29,6 +29,7 @@ pub enum Write {
     /// Stored as consecutive elements, and nothing past the last.
     Dense,
     /// As `Dense`, with the hint that the output is too large to stay in cache. Any alignment works.
+    /// [`Routine::fence`] must come before the next use of it.
     Stream,
     /// Folded into one element for the row, which is overwritten. The output's storage type is its
     /// register type, and never `Bool`. The order is fixed for a given routine and length.
@@ -62,6 +63,7 @@ pub struct Cursor {
 /// A compiled [`Spec`].
 pub struct Routine {
     engine: Engine,
+    streams: bool,
 }
 
 enum Engine {
@@ -74,17 +76,30 @@ impl Routine {
     /// Compiles for `path`, which this machine must have.
     pub fn compile(spec: &Spec, path: CpuPath) -> Self {
         assert!(path.isa().is_available(), "this machine cannot run the {path} path");
+        let streams = spec.writes.contains(&Write::Stream);
         #[cfg(target_arch = "x86_64")]
         if let Some(code) = jit::MachineCode::compile(spec, path) {
-            return Self { engine: Engine::MachineCode(code) };
+            return Self { engine: Engine::MachineCode(code), streams };
         }
-        Self { engine: Engine::Interpreter(Box::new(Interpreter::new(spec, path.isa()))) }
+        Self { engine: Engine::Interpreter(Box::new(Interpreter::new(spec, path.isa()))), streams }
     }
 
     /// Whether this is generated code. On a path that generates code, it is unless the system
     /// refuses executable memory.
     pub fn is_machine_code(&self) -> bool {
         !matches!(self.engine, Engine::Interpreter(_))
+    }
+
+    /// Waits for what this thread's runs have streamed. After each short run, that would take as long as
+    /// streaming saves.
+    pub fn fence(&self) {
+        if self.streams {
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: every x86-64 processor has the instruction.
+            unsafe {
+                std::arch::x86_64::_mm_sfence();
+            }
+        }
     }
 
     /// Runs the rows in order; both counts are at least 1. `cursors` has the inputs, then the

@@ -7,6 +7,7 @@ use crate::cpu::compiler::Compiler;
 use crate::cpu::launch::pass::{Pass, Port};
 use crate::cpu::launch::scratch::Allotment;
 use crate::cpu::routine::{Read, Write};
+use crate::cpu::streams::Streams;
 use crate::ir::{Builder, Fold, Link, Program, Stage, Ty, Value};
 use rustc_hash::FxHashMap;
 
@@ -20,6 +21,7 @@ pub fn steps(
     program: &Program,
     geometry: &Geometry,
     compiler: &Compiler,
+    streams: &Streams,
 ) -> (Vec<Step>, usize) {
     let stages = program.stages(
         |input| launch.inputs[input].varies(geometry.kept),
@@ -27,7 +29,7 @@ pub fn steps(
         geometry.pieces == 1,
     );
     let (scratch, offsets) = Default::default();
-    let mut binder = Binder { launch, program, geometry, compiler, scratch, offsets };
+    let mut binder = Binder { launch, program, geometry, compiler, streams, scratch, offsets };
     let steps = stages.into_iter().map(|stage| binder.step(stage)).collect();
     (steps, binder.scratch.bytes)
 }
@@ -37,6 +39,7 @@ struct Binder<'a> {
     program: &'a Program,
     geometry: &'a Geometry,
     compiler: &'a Compiler,
+    streams: &'a Streams,
     scratch: Allotment,
     /// Where each value that is handed on lies in the block's scratch.
     offsets: FxHashMap<Value, usize>,
@@ -91,6 +94,11 @@ impl Binder<'_> {
         if stage.per_row {
             return Step::Rows(Pass::new(program, ports, writes, self.compiler));
         }
+        for (write, link) in writes.iter_mut().zip(&stage.outputs) {
+            if let Link::Operand(output) = *link {
+                *write = self.streams.write(&self.launch.outputs[output], self.geometry.columns());
+            }
+        }
         let mut accumulators = Vec::new();
         for folded in &folds {
             if self.geometry.along_row {
@@ -103,7 +111,8 @@ impl Binder<'_> {
                 accumulators.push((folded.offset, size, folded.fold.identity(folded.ty)));
             }
         }
-        let combine = (self.geometry.pieces > 1 && !folds.is_empty()).then(|| self.combine(&folds));
+        let has_parts = self.geometry.pieces > 1 || self.geometry.deal.is_some();
+        let combine = (has_parts && !folds.is_empty()).then(|| self.combine(&folds));
         let frame = Frame { offset: frame_offset, bytes: frame.bytes, accumulators, combine };
         Step::Elements(Pass::new(program, ports, writes, self.compiler), frame)
     }
@@ -127,8 +136,7 @@ impl Binder<'_> {
     }
 
     fn elements_port(&mut self, value: Value) -> Port {
-        let Geometry { along_row, piece_length, block_rows, .. } = *self.geometry;
-        let columns = if along_row { piece_length } else { block_rows };
+        let (piece_length, columns) = (self.geometry.piece_length, self.geometry.columns());
         Port::Local {
             region: BLOCK,
             offset: self.offset(value, piece_length),

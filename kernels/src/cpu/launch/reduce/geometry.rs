@@ -1,5 +1,6 @@
 //! How a reduction's index space is cut into blocks of rows, and each row into pieces.
 
+use super::deal::Deal;
 use crate::cpu::launch::pass::{Axes, Port};
 use crate::cpu::launch::{move_axis, row_axis, task_count};
 use crate::ir::Instr;
@@ -33,13 +34,20 @@ pub struct Geometry {
     pub pieces_per_task: usize,
     /// A power of two: so many short pieces accumulate in one place before results are combined.
     pub pieces_per_leaf: usize,
+    /// If there is one, the rows here are its hands.
+    pub deal: Option<Deal>,
 }
 
 impl Geometry {
     /// Also gives the launch with its axes in the geometry's order.
     pub fn new(launch: &Launch, threads: usize) -> (Self, Launch) {
         let (mut launch, kept) = launch.with_reduced_last();
-        let (along_row, rank) = (runs_along_row(&launch, kept), launch.shape().len());
+        let instrs = launch.program().into_iter().flat_map(|program| &program.instrs);
+        let is_one_fold = instrs.filter(|instr| matches!(instr.0, Instr::Reduce(..))).count() <= 1
+            && !launch.outputs.iter().any(|output| output.varies(kept));
+        let (deal, dealt_shape) = is_one_fold.then(|| Deal::apply(&mut launch)).flatten().unzip();
+        let along_row = deal.is_none() && runs_along_row(&launch, kept);
+        let rank = launch.shape().len();
         let candidates = if along_row { 0..kept } else { kept..rank };
         let (from, to) = (
             row_axis(
@@ -53,17 +61,14 @@ impl Geometry {
         if !along_row || launch.outputs.iter().all(|output| output.varies(kept)) {
             move_axis(launch.operands_mut(), from, to);
         }
-        let shape: Shape = launch.shape().into();
+        let shape = dealt_shape.unwrap_or_else(|| launch.shape().into());
         let (rows, length) = (shape[kept - 1], shape[rank - 1]);
 
         let tasks = task_count(&launch, threads);
         let outer: usize = shape[..kept - 1].iter().product();
-        let (program, axes) = (launch.program(), element_axes(along_row, kept, rank));
-        let folds =
-            program.iter().flat_map(|p| &p.instrs).filter(|i| matches!(i.0, Instr::Reduce(..)));
-        let hands_on = folds.count() > 1
-            || launch.outputs.iter().any(|output| output.varies(kept))
-            || launch.inputs.iter().any(|input| Port::of(input, axes).is_staged());
+        let axes = element_axes(along_row, kept, rank);
+        let hands_on =
+            !is_one_fold || launch.inputs.iter().any(|input| Port::of(input, axes).is_staged());
         let (piece_length, block_rows);
         if along_row {
             piece_length = length.min(PIECE_ALONG_ROW);
@@ -74,7 +79,8 @@ impl Geometry {
             piece_length = length.min(PIECE_ACROSS_ROWS);
             // Threads that share the pieces each get whole stretches of memory. Sharing the rows gives
             // them narrow stripes, whose lines the prefetchers pull from core to core.
-            let sharers = if length > PIECE_ACROSS_ROWS { 1 } else { tasks.min(threads) };
+            let sharers =
+                if length > PIECE_ACROSS_ROWS || deal.is_some() { 1 } else { tasks.min(threads) };
             block_rows =
                 BLOCK_ACROSS_ROWS.min((outer * rows).div_ceil(sharers).next_multiple_of(64));
         }
@@ -101,8 +107,14 @@ impl Geometry {
             block_tasks: if splits_rows { 1 } else { tasks.min(blocks) },
             pieces_per_task: pieces_per_task.max(pieces_per_leaf),
             pieces_per_leaf,
+            deal,
         };
         (geometry, launch)
+    }
+
+    /// The most that a pass over elements has.
+    pub fn columns(&self) -> usize {
+        if self.along_row { self.piece_length } else { self.block_rows }
     }
 
     /// The axes of a pass over elements.

@@ -5,6 +5,7 @@
 //! The tree of pieces is the same for any number of threads.
 
 mod bind;
+mod deal;
 mod geometry;
 
 use super::pass::{Block, Pass};
@@ -12,8 +13,10 @@ use super::scratch::with_scratch;
 use super::{Address, Context, share};
 use crate::cpu::compiler::Compiler;
 use crate::cpu::routine::Cursor;
+use crate::cpu::streams::Streams;
 use crate::ir::Program;
 use crate::{Launch, Shape};
+use deal::Deal;
 use geometry::Geometry;
 use std::ops::Range;
 
@@ -50,9 +53,15 @@ struct Rows<'a> {
 }
 
 impl Reduce {
-    pub fn new(launch: &Launch, program: &Program, compiler: &Compiler, threads: usize) -> Self {
+    pub fn new(
+        launch: &Launch,
+        program: &Program,
+        compiler: &Compiler,
+        threads: usize,
+        streams: &Streams,
+    ) -> Self {
         let (geometry, launch) = Geometry::new(launch, threads);
-        let (steps, block_bytes) = bind::steps(&launch, program, &geometry, compiler);
+        let (steps, block_bytes) = bind::steps(&launch, program, &geometry, compiler, streams);
         Self { geometry, steps, block_bytes }
     }
 
@@ -64,18 +73,25 @@ impl Reduce {
             with_scratch(self.block_bytes, |scratch| {
                 for block in share(geometry.blocks, task, geometry.block_tasks) {
                     let (origin, count) = geometry.block(block);
-                    let rows = Rows { context, geometry, origin, count, scratch };
+                    let mut rows = Rows { context, geometry, origin, count, scratch };
                     for step in &self.steps {
                         // SAFETY: blocks are disjoint, and the scratch has the size bound for it.
                         unsafe {
                             match step {
                                 Step::Rows(pass) => rows.run_per_row(pass, [scratch; 2]),
-                                Step::Elements(pass, frame) => rows.run_pieces(pass, frame),
+                                Step::Elements(pass, frame) => {
+                                    rows.run_pieces(pass, frame);
+                                    rows.gather_hands(pass, frame);
+                                }
                             }
                         }
                     }
                 }
             });
+            for step in &self.steps {
+                let (Step::Rows(pass) | Step::Elements(pass, _)) = step;
+                pass.fence();
+            }
         });
     }
 }
@@ -103,7 +119,8 @@ impl Rows<'_> {
             self.context.threads.run(tasks, &|task| {
                 let range = task * per_task..pieces.min((task + 1) * per_task);
                 // SAFETY: each task has its own pieces and its own frame.
-                unsafe { self.fold(pass, frame, range, partial(task)) }
+                unsafe { self.fold(pass, frame, range, partial(task)) };
+                pass.fence();
             });
             for level in 0..tasks.next_power_of_two().ilog2() {
                 for task in (0..tasks - (1 << level)).step_by(2 << level) {
@@ -112,6 +129,23 @@ impl Rows<'_> {
                 }
             }
         });
+    }
+
+    /// After a [`Deal`], adds what is left over, and leaves one result for each row of the launch.
+    unsafe fn gather_hands(&mut self, pass: &Pass, frame: &Frame) {
+        let Some(Deal { rows, hands, longer }) = self.geometry.deal else { return };
+        let (results, size) = (self.scratch.offset(frame.offset), frame.accumulators[0].1);
+        let rest = Block { origin: &[0, self.geometry.shape[1]], rows: 1, columns: longer };
+        // SAFETY: the caller's. The rest are the inputs' last elements, and halves do not overlap.
+        unsafe {
+            if longer > 0 {
+                pass.run(self.context, rest, &[self.scratch, results].map(local));
+            }
+            for level in (0..hands.ilog2()).rev() {
+                self.count = rows << level;
+                self.combine(frame, results, results.offset(self.count * size));
+            }
+        }
     }
 
     /// Runs the pass on `pieces`, and leaves their folds in `results`.

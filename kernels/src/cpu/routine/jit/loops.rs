@@ -112,9 +112,6 @@ impl Loops<'_> {
         self.next_row();
         self.assembler().jump(Code::Jne_rel32_64, row);
 
-        if self.spec.writes.contains(&Write::Stream) {
-            emit!(self, Sfence);
-        }
         for &register in borrowed.iter().rev() {
             emit!(self, Pop_r64, register);
         }
