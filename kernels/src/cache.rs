@@ -24,6 +24,11 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         Self { entries: FxHashMap::default(), capacity, weight: 0, clock: 0 }
     }
 
+    /// Raises the capacity to at least this.
+    pub fn reserve(&mut self, capacity: usize) {
+        self.capacity = self.capacity.max(capacity);
+    }
+
     /// Looks up `key`, which counts as a use.
     pub fn get<Q: Hash + Eq + ?Sized>(&mut self, key: &Q) -> Option<&V>
     where

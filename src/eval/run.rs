@@ -16,6 +16,11 @@ use std::sync::Arc;
 /// The nodes that cached plans may add up to: thousands of steps, or a dozen full backlogs.
 pub const CACHED_NODES: usize = 1 << 17;
 
+/// A step whose plans do not all fit finds none of them again, so they may also add up to so many times the
+/// live graph, within a limit.
+const CACHED_PER_LIVE_NODE: usize = 16;
+const MOST_CACHED_NODES: usize = 1 << 21;
+
 /// A device's plans, and the vectors that each evaluation reuses.
 pub struct Evaluator {
     pub level: FusionLevel,
@@ -223,6 +228,7 @@ impl Evaluator {
         let Plan { slots, outputs, .. } = plan;
         let compiled = Arc::new(Compiled { code, slots, outputs, first_nodes, log });
         self.stats.plans_built += 1;
+        self.plans.reserve(graph.len().saturating_mul(CACHED_PER_LIVE_NODE).min(MOST_CACHED_NODES));
         self.plans.insert(
             self.key[..].into(),
             compiled.clone(),

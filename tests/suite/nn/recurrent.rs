@@ -111,11 +111,14 @@ fn autocast_reaches_the_products_of_the_gradients() -> Result<()> {
 }
 
 #[test]
-fn a_long_sequence_is_evaluated_in_long_stretches() -> Result<()> {
+fn a_long_sequence_is_evaluated_in_long_stretches_whose_plans_are_kept() -> Result<()> {
     let on = &Device::cpu();
     let (layer, x) = (Lstm::new(3, HIDDEN, on).layers(2), noise(&[BATCH, 1500, 3], 1, on));
-    Sgd::new(layer.parameters(), 0.1).step(layer.forward(&x, None).0.sum(..).backward()?)?;
-    let stats = on.stats();
-    assert!(stats.plans_built + stats.plans_reused < 100, "{stats:?}");
+    let mut optimizer = Sgd::new(layer.parameters(), 1e-6);
+    let mut step =
+        || optimizer.step(layer.forward(&x, None).0.sum(..).backward()?).map(|()| on.stats());
+    let [first, second, third] = [step()?, step()?, step()?];
+    assert!(first.plans_built + first.plans_reused < 100, "{first:?}");
+    assert!(third.plans_built - second.plans_built <= 2, "{second:?}, then {third:?}");
     Ok(())
 }
