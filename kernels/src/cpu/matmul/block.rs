@@ -158,7 +158,7 @@ impl<V: Vector, E: Element<V>> Block<'_, V, E> {
         let reach = depth * right.row_stride.unsigned_abs() * size_of::<E>();
         let farthest = match self.rows.div_ceil(TILE_ROWS) {
             ..=2 => usize::MAX,
-            3..=FEW_STRIPS => RIGHT_BYTES,
+            3..=FEW_STRIPS => RIGHT_BYTES / 2,
             _ => L1_BYTES,
         };
         if let Some(right) = right.same_type()

@@ -73,36 +73,50 @@ pub unsafe fn outer_products<V: Vector, L: Left<V::Scalar>>(
     step: &Step<V::Scalar, L>,
     right: &Panels<V::Scalar>,
 ) {
-    let vectors = step.columns.div_ceil(V::LANES);
     // The width is a power of two.
-    let panel_vectors = right.width / V::LANES;
-    let panels = vectors >> panel_vectors.trailing_zeros();
+    let (vectors, width) = (step.columns.div_ceil(V::LANES), right.width / V::LANES);
+    let (mut panels, mut rest) = (vectors >> width.trailing_zeros(), vectors & (width - 1));
+    // Tiles of one vector take nearly as long as those of two.
+    if width == 2 && rest == 1 && panels > 0 {
+        (panels, rest) = (panels - 1, 3);
+    }
+    // SAFETY: the tiles cover the step's rows and `vectors` vectors, and no more.
+    unsafe {
+        if panels > 0 {
+            outer_strips::<V, L>(step, right, panels, width);
+        }
+        for done in (0..rest).step_by(4) {
+            let first = right.panel(panels).skip(0, done * V::LANES);
+            let sums = step.sums.skip(0, (panels * width + done) * V::LANES);
+            let (step, right) = (Step { sums, ..*step }, Panels { first, ..*right });
+            outer_strips::<V, L>(&step, &right, 1, (rest - done).min(4));
+        }
+    }
+}
+
+/// Takes all rows through the first `panels` panels, in tiles of so many `vectors`.
+unsafe fn outer_strips<V: Vector, L: Left<V::Scalar>>(
+    step: &Step<V::Scalar, L>,
+    right: &Panels<V::Scalar>,
+    panels: usize,
+    vectors: usize,
+) {
+    // Wider tiles have registers for only half the rows.
+    let most = if vectors > V::REGISTERS / 8 { TILE_ROWS / 2 } else { TILE_ROWS };
     let mut row = 0;
     while row < step.rows {
         // Two middling strips are faster than a full one and a sliver.
         let (rows, strips) = match step.rows - row {
-            left @ ..=TILE_ROWS => (left, 1),
-            left if left < 2 * TILE_ROWS => (left.div_ceil(2), 1),
-            left if left < 3 * TILE_ROWS - 2 => (TILE_ROWS - 1, 1),
-            left if left.is_multiple_of(TILE_ROWS) => (TILE_ROWS, left / TILE_ROWS),
-            left => (TILE_ROWS, (left + 2) / TILE_ROWS - 2),
+            left if left <= most => (left, 1),
+            left if left.is_multiple_of(most) => (most, left / most),
+            left if left < 2 * most => (left.div_ceil(2), 1),
+            left if left < 3 * most - 2 => (most - 1, 1),
+            left => (most, (left + 2) / most - 2),
         };
         let (left, sums) = (step.left.below(row), step.sums.skip(row, 0));
-        let mut strip = Step { left, sums, rows: rows * strips, ..*step };
-        let mut done = panels * panel_vectors;
-        // SAFETY: the tiles cover the strips' rows and `vectors` vectors, and no more.
-        unsafe {
-            if panels > 0 {
-                outer_tiles_of::<V, L>(rows, panel_vectors)(&strip, right, panels);
-            }
-            while done < vectors {
-                let width = (vectors - done).min(4);
-                let first = right.panel(panels).skip(0, (done - panels * panel_vectors) * V::LANES);
-                strip.sums = step.sums.skip(row, done * V::LANES);
-                outer_tiles_of::<V, L>(rows, width)(&strip, &Panels { first, ..*right }, 1);
-                done += width;
-            }
-        }
+        let strip = Step { left, sums, rows: rows * strips, ..*step };
+        // SAFETY: the strips lie within the step.
+        unsafe { outer_tiles_of::<V, L>(rows, vectors)(&strip, right, panels) };
         row += strip.rows;
     }
 }
@@ -143,6 +157,13 @@ unsafe fn outer_tiles<V: Vector, L: Left<V::Scalar>, const ROWS: usize, const VE
             #[inline(always)]
             move || {
                 let Step { mut left, mut sums, rows, depth, accumulate, .. } = *step;
+                // A tile of three vectors may reach into the next panel.
+                let is_split =
+                    const { VECTORS == 3 && V::REGISTERS <= 16 } && right.width == 2 * V::LANES;
+                let offsets: [isize; VECTORS] = std::array::from_fn(|vector| match vector {
+                    2 if is_split => right.step,
+                    _ => (vector * V::LANES) as isize,
+                });
                 for _ in 0..rows / ROWS {
                     // Seeing how the rows are spaced, the compiler may work out each address anew for each term.
                     let starts: [_; ROWS] = black_box(std::array::from_fn(|row| left.row(row)));
@@ -167,7 +188,7 @@ unsafe fn outer_tiles<V: Vector, L: Left<V::Scalar>, const ROWS: usize, const VE
                                     let (row, vector) =
                                         if ROWS < VECTORS { (short, long) } else { (long, short) };
                                     let factor = V::splat(*starts[row].wrapping_offset(column));
-                                    let other = V::load(line.add(vector * V::LANES));
+                                    let other = V::load(line.offset(offsets[vector]));
                                     tile[row][vector] =
                                         factor.multiply_add(other, tile[row][vector]);
                                 }
