@@ -3,7 +3,7 @@
 use crate::{generate, reference};
 use fastrand::Rng;
 use fusegrad_kernels::DType;
-use fusegrad_kernels::cpu::routine::{Cursor, OVERREAD, Read, Routine, Spec, Write};
+use fusegrad_kernels::cpu::routine::{Cursor, OVERREAD, OVERWRITE, Read, Routine, Spec, Write};
 use fusegrad_kernels::ir::Compare;
 
 /// Where an operand lies in the block's memory.
@@ -82,7 +82,7 @@ impl<'a> Block<'a> {
         let mut gap = || if is_aligned { 0 } else { rng.usize(..3) * dtype.size() };
         let mut start = self.before.len().next_multiple_of(64) + 64 + gap();
         let pitch = columns * dtype.size() + gap();
-        let end = start + pitch * self.rows + OVERREAD;
+        let end = start + pitch * self.rows + OVERREAD.max(OVERWRITE);
         self.before.resize_with(end, || rng.u8(..));
         let row_stride = pitch as isize * generate::pick(rng, &[1, 1, 1, 1, 1, 1, -1, 0]);
         if row_stride < 0 {
@@ -157,6 +157,10 @@ impl<'a> Block<'a> {
                 }
                 let bytes = offset..offset + output.dtype.size();
                 memory[bytes.clone()].copy_from_slice(&self.after[bytes]);
+            }
+            if matches!(self.spec.writes[index], Write::Accumulate(_)) {
+                let end = output.offset(0, output.columns);
+                memory[end..][..OVERWRITE].copy_from_slice(&self.after[end..][..OVERWRITE]);
             }
         }
         match memory.iter().zip(&self.after).position(|(actual, expected)| actual != expected) {

@@ -14,6 +14,9 @@ use interpreter::Interpreter;
 /// How many bytes past an input's last element a routine may read, and ignore.
 pub const OVERREAD: usize = 64;
 
+/// How many bytes past an accumulator's last element a routine may overwrite with anything.
+pub const OVERWRITE: usize = 128;
+
 /// How an input varies along a row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Read {
@@ -35,7 +38,8 @@ pub enum Write {
     /// register type, and never `Bool`. The order is fixed for a given routine and length.
     Fold(Fold),
     /// Folded, row after row, into what its one row holds. The types are as for `Fold`. Its cursor has a
-    /// row stride of zero, and also comes between the inputs and the outputs.
+    /// row stride of zero, and also comes between the inputs and the outputs. It is stored in whole vectors,
+    /// as the next row would wait long for one that was stored in parts: see [`OVERWRITE`].
     Accumulate(Fold),
 }
 

@@ -6,7 +6,7 @@ use crate::Launch;
 use crate::cpu::compiler::Compiler;
 use crate::cpu::launch::pass::{Pass, Port};
 use crate::cpu::launch::scratch::Allotment;
-use crate::cpu::routine::{Read, Write};
+use crate::cpu::routine::{OVERWRITE, Read, Write};
 use crate::cpu::streams::Streams;
 use crate::ir::{Builder, Fold, Link, Program, Stage, Ty, Value};
 use rustc_hash::FxHashMap;
@@ -60,7 +60,7 @@ impl Binder<'_> {
             (self.scratch.bytes, Allotment::default(), vec![]);
         for (output, &link) in stage.outputs.iter().enumerate() {
             if let Link::Fold(fold, value) = link {
-                let offset = frame.take(self.geometry.block_rows * self.size(value));
+                let offset = frame.take(self.geometry.block_rows * self.size(value) + OVERWRITE);
                 self.offsets.insert(value, frame_offset + offset);
                 folds.push(Folded { fold, ty: self.program.ty(value), output, offset });
             }

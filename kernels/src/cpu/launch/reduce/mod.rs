@@ -139,7 +139,12 @@ impl Rows<'_> {
         // SAFETY: the caller's. The rest are the inputs' last elements, and halves do not overlap.
         unsafe {
             if longer > 0 {
-                pass.run(self.context, rest, &[self.scratch, results].map(local));
+                self.count = longer;
+                with_scratch(frame.bytes, |spare| {
+                    self.reset(frame, spare);
+                    pass.run(self.context, rest, &[self.scratch, spare].map(local));
+                    self.combine(frame, results, spare);
+                });
             }
             for level in (0..hands.ilog2()).rev() {
                 self.count = rows << level;
@@ -179,6 +184,20 @@ impl Rows<'_> {
                 self.combine(frame, results, spares);
             };
         }
+        // SAFETY: the caller's.
+        unsafe { self.reset(frame, results) };
+        let mut origin = self.origin.clone();
+        for piece in pieces {
+            let length = self.geometry.move_to_piece(&mut origin, piece);
+            let (rows, columns) =
+                if self.geometry.along_row { (self.count, length) } else { (length, self.count) };
+            let block = Block { origin: &origin, rows, columns };
+            // SAFETY: the caller's.
+            unsafe { pass.run(self.context, block, &[self.scratch, results].map(local)) }
+        }
+    }
+
+    unsafe fn reset(&self, frame: &Frame, results: Address) {
         for &(offset, size, bits) in &frame.accumulators {
             let start = results.offset(offset).0;
             // SAFETY: the frame has one aligned element of this size for each row.
@@ -188,15 +207,6 @@ impl Rows<'_> {
                     _ => std::slice::from_raw_parts_mut(start.cast(), self.count).fill(bits),
                 }
             }
-        }
-        let mut origin = self.origin.clone();
-        for piece in pieces {
-            let length = self.geometry.move_to_piece(&mut origin, piece);
-            let (rows, columns) =
-                if self.geometry.along_row { (self.count, length) } else { (length, self.count) };
-            let block = Block { origin: &origin, rows, columns };
-            // SAFETY: the caller's.
-            unsafe { pass.run(self.context, block, &[self.scratch, results].map(local)) }
         }
     }
 

@@ -49,11 +49,12 @@ impl<'a> Body<'a> {
             } else {
                 let operand = (self.spec.reads.len() + output) as u32;
                 let streams = may_stream && write == Write::Stream;
+                let is_tail = self.span.is_tail && !matches!(write, Write::Accumulate(_));
                 self.graph.store(
                     operand,
                     dtype,
                     &parts,
-                    self.span,
+                    Span { is_tail, ..self.span },
                     frame::staging(output),
                     streams,
                 );

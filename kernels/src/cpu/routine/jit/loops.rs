@@ -147,7 +147,15 @@ impl Loops<'_> {
 
     /// Leaves the zero flag set after the last row.
     fn next_row(&mut self) {
-        for (operand, pointer) in self.assembler().pointers.clone().into_iter().enumerate() {
+        let Spec { reads, writes, .. } = self.spec;
+        let accumulates = |write: &&Write| matches!(write, Write::Accumulate(_));
+        let first_total = reads.len() - writes.iter().filter(accumulates).count();
+        let stays = |operand: usize| match operand.checked_sub(reads.len()) {
+            Some(output) => accumulates(&&writes[output]),
+            None => operand >= first_total,
+        };
+        let pointers = self.assembler().pointers.clone().into_iter().enumerate();
+        for (operand, pointer) in pointers.filter(|pointer| !stays(pointer.0)) {
             if let Some(register) = pointer.register {
                 emit!(self, Add_r64_rm64, register, cursor(operand, 1));
             } else {
@@ -250,9 +258,13 @@ impl Loops<'_> {
 
     /// Copies `lanes` of each staged vector, from lane `index + first`, to `ahead` columns on.
     fn copy_staged(&mut self, lanes: i32, index: Register, first: i32, ahead: i32) {
-        for output in 0..self.spec.writes.len() {
+        for (output, write) in self.spec.writes.iter().enumerate() {
             let operand = self.spec.reads.len() + output;
-            let Some(scale) = self.assembler().pointers[operand].scale else { continue };
+            let (Write::Dense | Write::Stream, Some(scale)) =
+                (write, self.assembler().pointers[operand].scale)
+            else {
+                continue;
+            };
             let offset = i64::from(frame::staging(output)) + i64::from(first) * i64::from(scale);
             let index_scale = if index == Register::None { 1 } else { scale };
             let from = MemoryOperand::with_base_index_scale_displ_size(

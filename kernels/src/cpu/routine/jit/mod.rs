@@ -70,18 +70,16 @@ fn with_totals_as_inputs(spec: &Spec) -> Cow<'_, Spec> {
     if !writes.iter().any(|write| matches!(write, Write::Accumulate(_))) {
         return Cow::Borrowed(spec);
     }
-    let (builder, mut reads, mut writes) = (Builder::default(), reads.clone(), writes.clone());
+    let (builder, mut reads) = (Builder::default(), reads.clone());
     let loads: Vec<Val> = program.inputs.iter().map(|&dtype| builder.load(dtype)).collect();
     let values =
         program.emit(&builder, &loads, |number, ty| builder.push(Instr::Scalar(number), ty));
-    for ((mut value, &(_, dtype)), write) in
-        values.into_iter().zip(&program.outputs).zip(&mut writes)
-    {
+    for ((mut value, &(_, dtype)), write) in values.into_iter().zip(&program.outputs).zip(writes) {
         if let Write::Accumulate(fold) = *write {
-            (value, *write) = (builder.load(dtype).fold(fold, value), Write::Dense);
+            value = builder.load(dtype).fold(fold, value);
             reads.push(Read::Dense);
         }
         builder.store(value, dtype);
     }
-    Cow::Owned(Spec { program: builder.finish(), reads, writes })
+    Cow::Owned(Spec { program: builder.finish(), reads, writes: writes.clone() })
 }
