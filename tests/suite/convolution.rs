@@ -136,7 +136,7 @@ fn mistakes_are_named() {
 #[test]
 fn windows_are_not_copied_and_elementwise_ops_join_the_product() {
     let device = device();
-    let (x, w) = (noise(&[4, 8, 16, 16], 1, &device), noise(&[8, 8, 3, 3], 2, &device));
+    let (x, w) = (noise(&[2, 8, 16, 16], 1, &device), noise(&[8, 8, 3, 3], 2, &device));
     let total = (x.conv2d(&w, SAME) + noise(&[8, 1, 1], 3, &device)).relu().sum([0, 2, 3]);
     let before = device.stats().bytes_allocated;
     // The padding's zeros, the input and the weight in their new order, the product, and the sum.

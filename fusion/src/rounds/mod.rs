@@ -17,7 +17,7 @@ use std::ops::Range;
 const ROUND_BYTES: usize = 1 << 20;
 
 /// With less than this for each, threads had better share out each kernel.
-const LEAST_STRAND_BYTES: usize = 128 << 10;
+const LEAST_STRAND_BYTES: usize = 32 << 10;
 
 /// A round may go through weights and their gradients of so many times its intermediate results. With
 /// fewer items, its products would spend too much on reading and packing those.

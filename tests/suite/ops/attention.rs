@@ -68,7 +68,7 @@ fn each_threshold_changes_the_number_of_products() -> Result<()> {
 #[test]
 fn a_short_sequence_takes_its_products_and_one_row_kernel_each_way() -> Result<()> {
     let device = device();
-    let all @ [q, k, v] = &operands([2, 2, 64, 32], &device);
+    let all @ [q, k, v] = &operands([2, 2, 24, 16], &device);
     let y = q.attention(k, v, Attention::new().causal());
     assert_eq!(kernels(&[&y]), 3);
     let [dq, dk, dv] = gradients(&y, all);

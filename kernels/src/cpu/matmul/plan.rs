@@ -32,8 +32,8 @@ const ROW_BYTES: usize = 4 << 10;
 /// What the smallest first-level cache holds.
 pub const L1_BYTES: usize = 32 << 10;
 
-/// Some five microseconds: less work is not worth another thread.
-const CYCLES_PER_THREAD: f32 = 16_000.0;
+/// Some ten microseconds: less work does not make up for moving its operands to another core.
+const CYCLES_PER_THREAD: f32 = 32_000.0;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kernel {
