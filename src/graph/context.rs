@@ -24,7 +24,7 @@ pub fn scoped<T: Copy, R>(key: &'static LocalKey<Cell<T>>, value: T, f: impl FnO
     struct Restore<T: Copy + 'static>(&'static LocalKey<Cell<T>>, T);
     impl<T: Copy> Drop for Restore<T> {
         fn drop(&mut self) {
-            self.0.set(self.1);
+            self.0.replace(self.1);
         }
     }
     let _restore = Restore(key, key.replace(value));
@@ -82,9 +82,9 @@ impl Visit {
 }
 
 impl Drop for Visit {
-    #[inline]
+    #[inline(never)]
     fn drop(&mut self) {
-        SITE.set(self.outer);
+        SITE.replace(self.outer);
     }
 }
 
