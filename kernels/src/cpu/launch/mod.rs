@@ -101,8 +101,8 @@ fn elements<T>(operand: &Operand, context: Context<'_>) -> *mut T {
 /// How many tasks to cut a launch into: one, unless the work outweighs a fork and the cache misses
 /// that come with it.
 fn task_count(launch: &Launch, threads: usize) -> usize {
-    /// In units of one instruction on one element, or one byte moved: some 12 µs.
-    const WORK_PER_FORK: usize = 600_000;
+    /// In units of one instruction on one element, or one byte moved: some 6 µs.
+    const WORK_PER_FORK: usize = 300_000;
     /// More tasks than threads let a fast thread make up for a slow one.
     const TASKS_PER_THREAD: usize = 4;
 
