@@ -2,6 +2,7 @@
 
 mod compiler;
 mod device;
+mod features;
 mod launch;
 pub mod matmul;
 mod memory;

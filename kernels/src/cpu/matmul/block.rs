@@ -5,10 +5,10 @@ use std::ops::Range;
 use super::folded::{Folded, Listed, list};
 use super::kernel::{self, DOT_COLUMNS, Step, TILE_ROWS};
 use super::output::Output;
-use super::pack::pack;
 use super::plan::{CHAIN, Cut, Kernel, L1_BYTES, Method, RIGHT_BYTES};
 use super::scratch::{Buffer, Scratch};
-use super::vector::{Element, Float, Vector};
+use super::source::Source;
+use super::vector::{Float, Vector};
 use super::view::{Panels, View};
 
 /// How far along the shared dimension sums are added up in their own type. Longer ones continue in
@@ -23,20 +23,20 @@ const BAND_UNIT: usize = 8 * TILE_ROWS;
 const FEW_STRIPS: usize = 12;
 
 /// Rows and columns of one product, in the orientation of its method.
-pub struct Block<'a, V, E> {
+pub struct Block<'a, V: Vector> {
     pub method: &'a Method<V>,
     /// From the block's first row on, unless it is folded.
-    pub left: View<E>,
+    pub left: Source<V>,
     /// Where the elements of a folded left operand lie, and the block's first row and column of it.
     pub folded: Option<(Folded<'a>, [usize; 2])>,
     /// From the block's first column on.
-    pub right: View<E>,
+    pub right: Source<V>,
     pub rows: usize,
     pub columns: usize,
     pub k: usize,
 }
 
-impl<V: Vector, E: Element<V>> Block<'_, V, E> {
+impl<V: Vector> Block<'_, V> {
     /// # Safety
     /// The machine has `V`, the operands are as [`super::multiply`] requires, and `output` is this
     /// block's place in the result.
@@ -126,7 +126,7 @@ impl<V: Vector, E: Element<V>> Block<'_, V, E> {
                         (&mut listed, &panels)
                     {
                         list(side, *first + row, &mut starts[..rows]);
-                        let start = self.left.same_type().expect("halves are not folded").start;
+                        let start = self.left.wide().expect("halves are not folded").start;
                         let left = Listed { start, rows: starts, columns: offsets };
                         let step = Step { left, sums, rows, columns, depth, accumulate };
                         kernel::outer_products::<V, _>(&step, panels);
@@ -136,7 +136,7 @@ impl<V: Vector, E: Element<V>> Block<'_, V, E> {
                         let step = Step { left, sums, rows, columns, depth, accumulate };
                         match &panels {
                             Some(panels) => kernel::outer_products::<V, _>(&step, panels),
-                            None => dot_step::<V, E>(&step, right.transposed(), right_pack),
+                            None => dot_step(&step, right.transposed(), right_pack),
                         }
                     }
                     if part.end == span.len() {
@@ -150,18 +150,18 @@ impl<V: Vector, E: Element<V>> Block<'_, V, E> {
     /// Packs only if it must, or if several strips would each drag scattered lines through the cache.
     unsafe fn right_panels(
         &self,
-        right: View<E>,
+        right: Source<V>,
         depth: usize,
         buffer: &mut Buffer,
     ) -> Panels<V::Scalar> {
         let width = kernel::tile_vectors::<V>(self.method.rows) * V::LANES;
-        let reach = depth * right.row_stride.unsigned_abs() * size_of::<E>();
+        let reach = depth * right.matrix.row_stride.unsigned_abs() * right.size;
         let farthest = match self.rows.div_ceil(TILE_ROWS) {
             ..=2 => usize::MAX,
             3..=FEW_STRIPS => RIGHT_BYTES / 2,
             _ => L1_BYTES,
         };
-        if let Some(right) = right.same_type()
+        if let Some(right) = right.wide()
             && (right.column_stride == 1 || self.columns == 1)
             && (self.method.is_streamed || reach <= farthest)
         {
@@ -174,7 +174,7 @@ impl<V: Vector, E: Element<V>> Block<'_, V, E> {
         let panels =
             Panels { first: View::row_major(start, row_stride), width, step: step as isize };
         // SAFETY: the buffer holds every panel, and the caller vouches for the operand.
-        unsafe { pack::<V, E>(right, depth, self.columns, panels) };
+        unsafe { right.pack(depth, self.columns, panels) };
         panels
     }
 
@@ -182,30 +182,26 @@ impl<V: Vector, E: Element<V>> Block<'_, V, E> {
     /// for every element.
     unsafe fn left_band(
         &self,
-        left: View<E>,
+        left: Source<V>,
         rows: usize,
         depth: usize,
         buffer: &mut Buffer,
     ) -> View<V::Scalar> {
-        let reach = depth * left.column_stride.unsigned_abs() * size_of::<E>();
-        if let Some(left) = left.same_type()
+        let reach = depth * left.matrix.column_stride.unsigned_abs() * left.size;
+        if let Some(left) = left.wide()
             && self.method.kernel == Kernel::Outer
             && (reach <= L1_BYTES || self.columns <= 4 * V::LANES)
         {
             return left;
         }
         // SAFETY: the caller vouches for the operand.
-        unsafe { with_dense_rows::<V, E>(left, rows, depth, buffer) }
+        unsafe { with_dense_rows(left, rows, depth, buffer) }
     }
 }
 
 /// If `right` needs packing, that goes a few rows at a time, which stay in the first-level cache.
-unsafe fn dot_step<V: Vector, E: Element<V>>(
-    step: &Step<V::Scalar>,
-    right: View<E>,
-    buffer: &mut Buffer,
-) {
-    let at_once = match (right.column_stride, right.same_type::<V::Scalar>()) {
+unsafe fn dot_step<V: Vector>(step: &Step<V::Scalar>, right: Source<V>, buffer: &mut Buffer) {
+    let at_once = match (right.matrix.column_stride, right.wide()) {
         (1, Some(_)) => step.columns,
         _ => DOT_COLUMNS,
     };
@@ -215,7 +211,7 @@ unsafe fn dot_step<V: Vector, E: Element<V>>(
         let step = Step { sums: step.sums.skip(0, column), columns, ..*step };
         // SAFETY: these columns lie within the step, for which the caller vouches.
         unsafe {
-            let right = with_dense_rows::<V, E>(right.skip(column, 0), columns, step.depth, buffer);
+            let right = with_dense_rows(right.skip(column, 0), columns, step.depth, buffer);
             kernel::dot_products::<V>(&step, &right);
         }
         column += columns;
@@ -226,13 +222,13 @@ unsafe fn dot_step<V: Vector, E: Element<V>>(
 ///
 /// # Safety
 /// The machine has `V`, and the source is readable with a vector's worth behind it.
-pub unsafe fn with_dense_rows<V: Vector, E: Element<V>>(
-    source: View<E>,
+pub unsafe fn with_dense_rows<V: Vector>(
+    source: Source<V>,
     rows: usize,
     columns: usize,
     buffer: &mut Buffer,
 ) -> View<V::Scalar> {
-    if let Some(source) = source.same_type()
+    if let Some(source) = source.wide()
         && (source.column_stride == 1 || columns == 1)
     {
         return View { column_stride: 1, ..source };
@@ -240,7 +236,7 @@ pub unsafe fn with_dense_rows<V: Vector, E: Element<V>>(
     let stride = padded_stride::<V>(columns);
     let copy = View::row_major(buffer.reserve(rows * stride), stride);
     // SAFETY: the buffer holds `rows` rows of whole vectors.
-    unsafe { pack::<V, E>(source, rows, columns, Panels::in_place(copy, stride)) };
+    unsafe { source.pack(rows, columns, Panels::in_place(copy, stride)) };
     copy
 }
 

@@ -158,15 +158,15 @@ unsafe fn outer_tiles<V: Vector, L: Left<V::Scalar>, const ROWS: usize, const VE
             move || {
                 let Step { mut left, mut sums, rows, depth, accumulate, .. } = *step;
                 // A tile of three vectors may reach into the next panel.
-                let is_split =
-                    const { VECTORS == 3 && V::REGISTERS <= 16 } && right.width == 2 * V::LANES;
-                let offsets: [isize; VECTORS] = std::array::from_fn(|vector| match vector {
-                    2 if is_split => right.step,
-                    _ => (vector * V::LANES) as isize,
-                });
+                let is_split = VECTORS == 3 && V::REGISTERS <= 16 && right.width == 2 * V::LANES;
+                let third = if is_split { right.step } else { 2 * V::LANES as isize };
                 for _ in 0..rows / ROWS {
                     // Seeing how the rows are spaced, the compiler may work out each address anew for each term.
-                    let starts: [_; ROWS] = black_box(std::array::from_fn(|row| left.row(row)));
+                    let mut starts = [left.row(0); ROWS];
+                    for row in 1..ROWS {
+                        starts[row] = left.row(row);
+                    }
+                    let starts = black_box(starts);
                     for panel in 0..panels {
                         let right = right.panel(panel);
                         let sum_at = |row, vector| {
@@ -188,7 +188,11 @@ unsafe fn outer_tiles<V: Vector, L: Left<V::Scalar>, const ROWS: usize, const VE
                                     let (row, vector) =
                                         if ROWS < VECTORS { (short, long) } else { (long, short) };
                                     let factor = V::splat(*starts[row].wrapping_offset(column));
-                                    let other = V::load(line.offset(offsets[vector]));
+                                    let other = V::load(line.offset(if vector == 2 {
+                                        third
+                                    } else {
+                                        (vector * V::LANES) as isize
+                                    }));
                                     tile[row][vector] =
                                         factor.multiply_add(other, tile[row][vector]);
                                 }

@@ -12,6 +12,7 @@ mod output;
 mod pack;
 mod plan;
 mod scratch;
+mod source;
 mod vector;
 mod view;
 
@@ -26,6 +27,7 @@ use self::block::{Block, SPAN};
 use self::output::Output;
 use self::plan::{Cut, Grid, Method, oriented};
 use self::scratch::Scratch;
+use self::source::Source;
 use self::vector::{Element, Float, Portable, Vector};
 use self::view::{Panels, View};
 use super::Isa;
@@ -161,7 +163,7 @@ pub unsafe fn copy_to_rows(
         let stride = columns.next_multiple_of(V::LANES);
         let target = Panels::in_place(View::row_major(target.cast(), stride), stride);
         // SAFETY: the same contract. Packing floats changes no bits.
-        unsafe { pack::pack::<V, V::Scalar>(View::of(source), rows, columns, target) };
+        unsafe { pack::pack::<V, V::Scalar>(source, rows, columns, target) };
         stride
     }
     // SAFETY: the same contract.
@@ -185,18 +187,32 @@ where
 }
 
 unsafe fn multiply_as<V: Vector, E: Element<V>>(threads: &Threads, product: &Product, sink: Sink) {
+    let operands = |batch| (product.operands)(batch).map(Source::of::<E>);
+    // SAFETY: the same contract.
+    unsafe { multiply_sources::<V>(threads, product, &operands, sink) }
+}
+
+/// The operands of each batch.
+type Sources<'a, V> = &'a (dyn Fn(usize) -> [Source<V>; 2] + Sync);
+
+unsafe fn multiply_sources<V: Vector>(
+    threads: &Threads,
+    product: &Product,
+    operands: Sources<'_, V>,
+    sink: Sink,
+) {
     let &Product { batches, m, n, k, .. } = product;
     let count = batches * m * n;
     if k < 2 * SPAN || count > SMALL_RESULT {
         // SAFETY: the same contract.
-        return unsafe { multiply_slices::<V, E>(threads, product, Cut::even(k, 1), sink) };
+        return unsafe { multiply_slices(threads, product, operands, Cut::even(k, 1), sink) };
     }
     let slices = Cut::new(k, 64, SPAN.max(k.div_ceil(MAX_SLICES) + 64));
     Scratch::with(|scratch| {
         let partial = scratch.sums.reserve::<V::Scalar>(slices.parts * count);
         // SAFETY: `partial` holds a result for each slice. A batch's first receives their sum.
         unsafe {
-            multiply_slices::<V, E>(threads, product, slices, Sink::Store(partial.cast()));
+            multiply_slices(threads, product, operands, slices, Sink::Store(partial.cast()));
             for batch in 0..batches {
                 let first = partial.add(batch * slices.parts * m * n);
                 for index in 0..m * n {
@@ -212,14 +228,14 @@ unsafe fn multiply_as<V: Vector, E: Element<V>>(threads: &Threads, product: &Pro
 }
 
 /// To the sink, each slice of each product's shared dimension is a batch of its own.
-unsafe fn multiply_slices<V: Vector, E: Element<V>>(
+unsafe fn multiply_slices<V: Vector>(
     threads: &Threads,
     product: &Product,
+    operands: Sources<'_, V>,
     slices: Cut,
     sink: Sink,
 ) {
     let &Product { batches, m, n, .. } = product;
-    let operands = |batch| (product.operands)(batch).map(View::<E>::of);
     let k = slices.part(0).len();
     let method = Method::<V>::choose(
         operands(0),

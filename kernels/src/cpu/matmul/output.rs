@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::block::with_dense_rows;
 use super::scratch::Buffer;
+use super::source::Source;
 use super::vector::Vector;
 use super::view::View;
 use super::{Sink, Tile};
@@ -60,7 +61,12 @@ impl Output<'_> {
             for first in (0..columns).step_by(at_once) {
                 let count = at_once.min(columns - first);
                 let part = sums.skip(0, first).transposed();
-                let tile = with_dense_rows::<V, V::Scalar>(part, count, rows.len(), buffer);
+                let tile = with_dense_rows(
+                    Source::<V>::of::<V::Scalar>(part.matrix()),
+                    count,
+                    rows.len(),
+                    buffer,
+                );
                 self.deliver_tile::<V>(tile, [column + first, row], [count, rows.len()]);
             }
         }

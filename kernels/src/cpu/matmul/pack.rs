@@ -1,14 +1,16 @@
 //! Copies that widen an operand and lay it out as the kernels read it.
 
+use super::Matrix;
 use super::vector::{Element, MAX_LANES, Vector, prefetch};
 use super::view::{Panels, View};
+use crate::cpu::memory::CacheLine;
 
 /// So many dense rows are copied side by side, which makes long runs of both reads and writes.
 const ROWS_AT_ONCE: usize = 16;
 
 /// A transpose reads more runs side by side than the processor's own prefetcher follows.
 const AHEAD_BYTES: usize = 4 * LINE_BYTES;
-const LINE_BYTES: usize = 64;
+const LINE_BYTES: usize = size_of::<CacheLine>();
 
 /// Copies `rows` by `columns` elements into panels with dense rows, a whole number of vectors wide.
 ///
@@ -16,11 +18,12 @@ const LINE_BYTES: usize = 64;
 /// The machine has `V`. The source is readable, with a vector's worth behind it. The target is
 /// writable with its columns rounded up to whole vectors, and that padding gets arbitrary values.
 pub unsafe fn pack<V: Vector, E: Element<V>>(
-    source: View<E>,
+    source: Matrix,
     rows: usize,
     columns: usize,
     target: Panels<V::Scalar>,
 ) {
+    let source = View::<E>::of(source);
     // SAFETY: the caller's contract covers each of the three copies.
     unsafe {
         V::enabled(
@@ -89,7 +92,7 @@ unsafe fn transpose_columns<V: Vector, E: Element<V>>(
     for (lane, line) in lines[..V::LANES].iter_mut().enumerate() {
         *line = source.at(0, lane.min(columns - 1));
     }
-    let is_wide = source.same_type::<V::Scalar>().is_some();
+    let is_wide = size_of::<E>() == size_of::<V::Scalar>();
     let step = if is_wide { V::SEGMENT_LANES } else { V::LANES };
     let covered = rows - rows % step;
     for row in (0..covered).step_by(step) {

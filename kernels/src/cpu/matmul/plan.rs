@@ -4,8 +4,8 @@ use std::marker::PhantomData;
 use std::ops::Range;
 
 use super::kernel::{DOT_COLUMNS, DOT_ROWS, TILE_ROWS, tile_vectors};
-use super::vector::{Element, Vector};
-use super::view::View;
+use super::source::Source;
+use super::vector::Vector;
 
 /// How many terms a lane sums in a register. The rounding error grows with it, to 2.4e-6 if all
 /// terms are equal.
@@ -32,8 +32,8 @@ const ROW_BYTES: usize = 4 << 10;
 /// What the smallest first-level cache holds.
 pub const L1_BYTES: usize = 32 << 10;
 
-/// Some ten microseconds: less work does not make up for moving its operands to another core.
-const CYCLES_PER_THREAD: f32 = 32_000.0;
+/// Some five microseconds: less work is not worth another thread.
+const CYCLES_PER_THREAD: f32 = 16_000.0;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kernel {
@@ -61,8 +61,8 @@ pub struct Method<V> {
 impl<V: Vector> Method<V> {
     /// The cheapest way to multiply operands with these strides. `folded` says whether a folded operand
     /// is the right one; only the left of outer products can be.
-    pub fn choose<E: Element<V>>(
-        operands: [View<E>; 2],
+    pub fn choose(
+        operands: [Source<V>; 2],
         [m, n, k]: [usize; 3],
         is_reduction: bool,
         folded: Option<bool>,
@@ -71,13 +71,13 @@ impl<V: Vector> Method<V> {
         let [left, right] = operands;
         // Transposing the result back has a cost too.
         let back = if n > 1 { 100.0 + 4.0 * m as f32 * n.div_ceil(V::LANES) as f32 } else { 0.0 };
-        let plain = outer_cycles::<V, E>(right, sizes(false));
-        let flipped = outer_cycles::<V, E>(left.transposed(), sizes(true)) + back;
+        let plain = outer_cycles(right, sizes(false));
+        let flipped = outer_cycles(left.transposed(), sizes(true)) + back;
         let (mut kernel, mut transposed) = (Kernel::Outer, folded.unwrap_or(flipped < plain));
         let mut cycles = if transposed { flipped } else { plain };
         // Dot products are not blocked for reuse, so they serve thin products only.
         if m.min(n) <= 4 * DOT_ROWS && folded.is_none() {
-            let dot = dot_cycles::<V, E>(oriented(operands, n < m), sizes(n < m))
+            let dot = dot_cycles(oriented(operands, n < m), sizes(n < m))
                 + if n < m { back } else { 0.0 };
             if dot < cycles {
                 (kernel, transposed, cycles) = (Kernel::Dot, n < m, dot);
@@ -87,9 +87,9 @@ impl<V: Vector> Method<V> {
         let [rows, columns, _] = sizes(transposed);
         let is_streamed = kernel == Kernel::Outer
             && rows <= STREAMED_ROWS
-            && oriented(operands, transposed)[1].column_stride == 1
+            && oriented(operands, transposed)[1].matrix.column_stride == 1
             && columns > tile_vectors::<V>(rows) * V::LANES
-            && k.saturating_mul(columns) > RIGHT_BYTES / size_of::<E>();
+            && k.saturating_mul(columns) > RIGHT_BYTES / left.size;
         let chain = if is_reduction { REDUCTION_CHAIN } else { CHAIN };
         let depth = match kernel {
             // With more rows, reloading the sums costs more than following twice the streams.
@@ -103,32 +103,29 @@ impl<V: Vector> Method<V> {
 }
 
 /// The operands of the product, or of its transpose.
-pub fn oriented<E>([left, right]: [View<E>; 2], transposed: bool) -> [View<E>; 2] {
+pub fn oriented<V: Vector>([left, right]: [Source<V>; 2], transposed: bool) -> [Source<V>; 2] {
     if transposed { [right.transposed(), left.transposed()] } else { [left, right] }
 }
 
 /// Two multiply-adds start in a cycle, and each takes four.
-fn outer_cycles<V: Vector, E: Element<V>>(right: View<E>, [rows, columns, k]: [usize; 3]) -> f32 {
+fn outer_cycles<V: Vector>(right: Source<V>, [rows, columns, k]: [usize; 3]) -> f32 {
     let vectors = columns.div_ceil(V::LANES);
     let in_flight = rows.min(TILE_ROWS) * vectors.min(tile_vectors::<V>(rows));
     let each = (4.0 / in_flight as f32).max(0.5);
-    rows as f32 * vectors as f32 * (k as f32 * each + 1.0) + pack_cycles::<V, E>(right, k, columns)
+    rows as f32 * vectors as f32 * (k as f32 * each + 1.0) + pack_cycles(right, k, columns)
 }
 
-fn dot_cycles<V: Vector, E: Element<V>>(
-    [left, right]: [View<E>; 2],
-    [rows, columns, k]: [usize; 3],
-) -> f32 {
+fn dot_cycles<V: Vector>([left, right]: [Source<V>; 2], [rows, columns, k]: [usize; 3]) -> f32 {
     let in_flight = rows.min(DOT_ROWS) * if columns < DOT_COLUMNS { 1 } else { DOT_COLUMNS };
     let each = (4.0 / in_flight as f32).max(0.6);
     rows as f32 * columns as f32 * (k.div_ceil(V::LANES) as f32 * each + 4.0)
-        + pack_cycles::<V, E>(left, rows, k)
-        + pack_cycles::<V, E>(right.transposed(), columns, k)
+        + pack_cycles(left, rows, k)
+        + pack_cycles(right.transposed(), columns, k)
 }
 
 /// What it takes to give a matrix dense rows.
-fn pack_cycles<V: Vector, E: Element<V>>(source: View<E>, rows: usize, columns: usize) -> f32 {
-    let each = match (source.row_stride, source.column_stride) {
+fn pack_cycles<V: Vector>(source: Source<V>, rows: usize, columns: usize) -> f32 {
+    let each = match (source.matrix.row_stride, source.matrix.column_stride) {
         _ if columns == 1 => 0.0,
         (_, 1) => 0.0,
         (1, _) if rows >= V::SEGMENT_LANES => 2.5,

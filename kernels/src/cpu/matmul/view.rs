@@ -36,12 +36,9 @@ impl<T> View<T> {
         Self { start: self.start, row_stride: self.column_stride, column_stride: self.row_stride }
     }
 
-    /// The same view, if `U` is `T` under another name.
-    pub fn same_type<U: 'static>(&self) -> Option<View<U>>
-    where
-        T: 'static,
-    {
-        (self as &dyn std::any::Any).downcast_ref::<View<U>>().map(|view| view.skip(0, 0))
+    pub fn matrix(&self) -> Matrix {
+        let Self { start, row_stride, column_stride } = *self;
+        Matrix { start: start.cast(), row_stride, column_stride }
     }
 }
 

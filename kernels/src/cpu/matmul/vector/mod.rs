@@ -50,8 +50,8 @@ pub trait Vector: Copy + 'static {
     const SEGMENT_LANES: usize = 16 / size_of::<Self::Scalar>();
     const REGISTERS: usize;
 
-    /// Calls `body` from a function compiled for the instruction set. The other methods are single
-    /// instructions only when inlined into one, so `body` is marked `#[inline(always)]`.
+    /// Calls `body` with the instruction set's [`features`](crate::cpu::features). Only there are the other
+    /// methods single instructions.
     unsafe fn enabled(body: impl FnOnce());
 
     unsafe fn splat(value: Self::Scalar) -> Self;

@@ -16,9 +16,9 @@ impl<T: Float, const N: usize> Vector for Portable<T, N> {
 
     const REGISTERS: usize = if cfg!(target_arch = "aarch64") { 32 } else { 16 };
 
-    #[inline(never)]
+    #[inline(always)]
     unsafe fn enabled(body: impl FnOnce()) {
-        body();
+        crate::cpu::features::baseline(body);
     }
 
     #[inline(always)]

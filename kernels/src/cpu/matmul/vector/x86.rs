@@ -5,10 +5,11 @@ use std::arch::x86_64::*;
 use half::{bf16, f16};
 
 use super::{Element, Vector};
+use crate::cpu::features;
 
 macro_rules! vector {
     (
-        $vector:ty: $scalar:ty, $registers:literal registers, $features:literal,
+        $vector:ty: $scalar:ty, $registers:literal registers, $features:ident,
         [$splat:ident, $add:ident, $multiply_add:ident, $low:ident, $high:ident],
         load_first: |$source:ident, $count:ident| $load_first:expr,
         load_segments: |$segment:ident| $load_segments:expr,
@@ -20,10 +21,9 @@ macro_rules! vector {
 
             const REGISTERS: usize = $registers;
 
-            #[inline(never)]
-            #[target_feature(enable = $features)]
+            #[inline(always)]
             unsafe fn enabled(body: impl FnOnce()) {
-                body();
+                features::$features(body);
             }
 
             #[inline(always)]
@@ -66,7 +66,7 @@ macro_rules! vector {
 }
 
 vector! {
-    __m256: f32, 16 registers, "avx2,fma,f16c",
+    __m256: f32, 16 registers, avx2,
     [_mm256_set1_ps, _mm256_add_ps, _mm256_fmadd_ps, _mm256_unpacklo_ps, _mm256_unpackhi_ps],
     load_first: |source, count| {
         let lanes = _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7);
@@ -81,7 +81,7 @@ vector! {
 }
 
 vector! {
-    __m256d: f64, 16 registers, "avx2,fma,f16c",
+    __m256d: f64, 16 registers, avx2,
     [_mm256_set1_pd, _mm256_add_pd, _mm256_fmadd_pd, _mm256_unpacklo_pd, _mm256_unpackhi_pd],
     load_first: |source, count| {
         let lanes = _mm256_setr_epi64x(0, 1, 2, 3);
@@ -95,7 +95,7 @@ vector! {
 }
 
 vector! {
-    __m512: f32, 32 registers, "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl",
+    __m512: f32, 32 registers, avx512,
     [_mm512_set1_ps, _mm512_add_ps, _mm512_fmadd_ps, _mm512_unpacklo_ps, _mm512_unpackhi_ps],
     load_first: |source, count| _mm512_maskz_loadu_ps((1 << count) - 1, source),
     load_segments: |segment| {
@@ -108,7 +108,7 @@ vector! {
 }
 
 vector! {
-    __m512d: f64, 32 registers, "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl",
+    __m512d: f64, 32 registers, avx512,
     [_mm512_set1_pd, _mm512_add_pd, _mm512_fmadd_pd, _mm512_unpacklo_pd, _mm512_unpackhi_pd],
     load_first: |source, count| _mm512_maskz_loadu_pd((1 << count) - 1, source),
     load_segments: |segment| {

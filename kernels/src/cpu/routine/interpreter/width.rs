@@ -1,6 +1,6 @@
 //! Compiles each of the interpreter's loops for the build's baseline, and on x86-64 for AVX2 too.
 
-use crate::cpu::Isa;
+use crate::cpu::{Isa, features};
 
 /// The vectors that loops run on. Those of AVX-512 would only be a third copy to compile: a machine that
 /// has them interprets only where it is refused executable memory.
@@ -18,24 +18,14 @@ impl Width {
         Self { has_avx2: isa != Isa::Portable && Isa::Avx2.is_available() }
     }
 
-    /// Calls `body`, which is marked `#[inline(always)]`, from a function of its own. Inlined into one
-    /// function, all the loops would take the compiler several times as long.
+    /// Calls `body`, as [`features`] says.
     #[inline(always)]
     pub fn run(self, body: impl FnOnce()) {
-        #[inline(never)]
-        fn baseline(body: impl FnOnce()) {
-            body();
-        }
         #[cfg(target_arch = "x86_64")]
         if self.has_avx2 {
-            #[inline(never)]
-            #[target_feature(enable = "avx2,fma,f16c")]
-            fn avx2(body: impl FnOnce()) {
-                body();
-            }
             // SAFETY: `of` saw that the machine has these features.
-            return unsafe { avx2(body) };
+            return unsafe { features::avx2(body) };
         }
-        baseline(body);
+        features::baseline(body);
     }
 }
