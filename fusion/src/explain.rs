@@ -3,7 +3,6 @@
 use crate::Plan;
 use fusegrad_kernels::gpu::Choice;
 use fusegrad_kernels::{Kernel, Launch, Operand, Place};
-use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 
 /// The kernels that an evaluation would launch. It prints as a list of them.
@@ -58,15 +57,21 @@ impl Explanation {
                     lines.push(line);
                 }
             }
-            let mut readers = BTreeMap::<_, Vec<&str>>::new();
-            for (reader, boundary) in &origin.boundaries {
-                readers.entry(boundary).or_default().push(reader);
-            }
-            let ends = readers.iter().map(|(why, ops)| format!("before {}: {why}", ops.join(", ")));
-            let mut ends: Vec<String> = ends.collect();
+            let mut readers: Vec<_> =
+                origin.boundaries.iter().map(|(why, op)| (why, op.to_string())).collect();
+            readers.sort_unstable();
+            readers.dedup();
+            let end = |alike: &[(_, String)]| {
+                let ops: Vec<&str> = alike.iter().map(|reader| &*reader.1).collect();
+                format!("before {}: {}", ops.join(", "), alike[0].0)
+            };
+            let mut ends: Vec<String> = readers.chunk_by(|a, b| a.0 == b.0).map(end).collect();
             if ends.is_empty() {
                 ends.push("nothing reads its results".into());
             }
+            let mut sources = origin.sources.clone();
+            sources.sort_unstable();
+            sources.dedup();
             let is_read = |output: &&Operand| launch.reads().any(|read| read.place == output.place);
             let (source, choice) = generate(launch)?;
             kernels.push(KernelReport {
@@ -78,7 +83,7 @@ impl Explanation {
                 bytes_written: launch.outputs.iter().map(bytes).sum(),
                 outputs_in_place: launch.outputs.iter().filter(is_read).count(),
                 ends,
-                sources: origin.sources.iter().copied().collect(),
+                sources,
                 choice,
                 source,
             });

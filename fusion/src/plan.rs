@@ -7,7 +7,6 @@ use crate::waits::Waits;
 use crate::work::Arg;
 use crate::{Graph, Kind, buffers, composite, generate, simplify};
 use fusegrad_kernels::{Launch, Limits, Op, Overlap, Place};
-use std::collections::BTreeSet;
 
 /// How much is merged into one kernel. No level changes an elementwise result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
@@ -65,9 +64,9 @@ pub(crate) struct Origin {
     /// The ops, each with its graph node.
     pub ops: Vec<(Kind, usize)>,
     /// The earlier launches whose results it reads.
-    pub sources: BTreeSet<usize>,
+    pub sources: Vec<usize>,
     /// The ops that read its results, and why they are in other kernels.
-    pub boundaries: BTreeSet<(String, Boundary)>,
+    pub boundaries: Vec<(Boundary, Kind)>,
 }
 
 impl Plan {
@@ -154,11 +153,11 @@ impl Origin {
         let (work, tasks) = (regions.work, &regions.region(id).tasks);
         // A part that is stored into its whole stands for that.
         let whole = |task: usize| work.tasks[task].target.as_ref().map_or(task, |to| to.task);
-        let mut boundaries = BTreeSet::new();
+        let mut boundaries = Vec::new();
         for task in tasks.iter().copied().map(whole) {
             for &reader in &work.readers[task] {
                 if let Some(&boundary) = regions.boundaries.get(&(task, reader)) {
-                    boundaries.insert((work.tasks[whole(reader)].kind.to_string(), boundary));
+                    boundaries.push((boundary, work.tasks[whole(reader)].kind));
                 }
             }
         }
@@ -174,6 +173,6 @@ impl Origin {
             });
             prologues.chain([(task.kind, task.origin)])
         });
-        Self { ops: ops.collect(), sources: BTreeSet::new(), boundaries }
+        Self { ops: ops.collect(), sources: Vec::new(), boundaries }
     }
 }

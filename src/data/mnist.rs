@@ -3,7 +3,6 @@
 use super::{Dataset, labels};
 use crate::error::bail;
 use crate::{Device, Error, Result, Tensor, io};
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -80,18 +79,18 @@ fn several_sets(one: &Path, other: &Path) -> Error {
 }
 
 /// The files in `folder`, by their names in lower case, with dashes as separators and no `.gz`.
-fn list(folder: &Path) -> std::io::Result<BTreeMap<String, PathBuf>> {
-    let mut entries = fs::read_dir(folder)?.collect::<Result<Vec<_>, _>>()?;
-    // Downloaders leave an archive beside its unpacked copy. The order makes the choice repeatable.
-    entries.sort_by_key(|entry| entry.file_name());
-    let mut files = BTreeMap::new();
-    for entry in entries {
+fn list(folder: &Path) -> std::io::Result<Vec<(String, PathBuf)>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
         let name = entry.file_name().to_string_lossy().to_lowercase();
         if !name.starts_with('.') && !entry.path().is_dir() {
-            let name = name.trim_end_matches(".gz").replace(['.', '_'], "-");
-            files.entry(name).or_insert(entry.path());
+            files.push((name.trim_end_matches(".gz").replace(['.', '_'], "-"), entry.path()));
         }
     }
+    // Downloaders leave an archive beside its unpacked copy. The order makes the choice repeatable.
+    files.sort_unstable();
+    files.dedup_by(|later, first| later.0 == first.0);
     Ok(files)
 }
 

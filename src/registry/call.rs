@@ -98,8 +98,8 @@ impl<'a> KernelCall<'a> {
         if let Some(variant) = self.variant {
             tuning.registry().resolve(operation, variant)?;
         }
-        let wanted = numbers.iter().filter(|(name, _)| self.variant.is_none_or(|own| own == *name));
-        let mut wanted: Vec<_> = wanted.map(|(_, &n)| (n, tuning.custom_kernel(n))).collect();
+        let mut wanted: Vec<_> = numbers.iter().map(|&n| (n, tuning.custom_kernel(n))).collect();
+        wanted.retain(|(_, kernel)| self.variant.is_none_or(|own| own == kernel.resolved.variant));
         wanted.sort_by_key(|(_, kernel)| {
             Reverse((kernel.resolved.requires.len(), kernel.resolved.shared_memory))
         });

@@ -39,7 +39,11 @@ impl Device {
                 continue;
             };
             return match tuning.custom_variants(name) {
-                Some(numbers) => Ok(vec![tuning.custom_kernel(numbers[variant]).source.clone()]),
+                Some(numbers) => {
+                    let kernels = numbers.iter().map(|&number| tuning.custom_kernel(number));
+                    let own = kernels.filter(|kernel| kernel.resolved.variant == *variant);
+                    Ok(own.map(|kernel| kernel.source.clone()).collect())
+                }
                 None => describe::sources(name, variant, &tuning, self.gpu(&tuning)),
             };
         }

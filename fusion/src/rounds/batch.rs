@@ -47,13 +47,19 @@ impl Batch {
             }
         }
         let reads = graph.reads();
-        let batches = candidates.iter().map(|&source| Self::of(graph, &reads, vec![source]));
-        let mut batch = batches.max_by_key(|batch| batch.gain(graph))?;
+        let rated = |sources| {
+            let batch = Self::of(graph, &reads, sources);
+            (batch.cut_bytes(graph).saturating_sub(batch.joined_bytes(graph)), batch)
+        };
+        let batches = candidates.iter().map(|&source| rated(vec![source]));
+        let (mut gain, mut batch) = batches.max_by_key(|(gain, _)| *gain)?;
         // Other inputs may have the same batch, or only its size.
         for source in candidates {
             if graph.nodes[source].shape[0] == batch.items && !batch.sources.contains(&source) {
-                let wider = Self::of(graph, &reads, [&batch.sources[..], &[source]].concat());
-                batch = std::cmp::max_by_key(wider, batch, |batch| batch.gain(graph));
+                let wider = rated([&batch.sources[..], &[source]].concat());
+                if wider.0 > gain {
+                    (gain, batch) = wider;
+                }
             }
         }
         batch.cut_what_is_read_in_parts(graph);
@@ -143,10 +149,6 @@ impl Batch {
 
     pub fn is_in_parts(&self, node: usize) -> bool {
         matches!(self.roles[node], Role::Cut(Cut { result: Parts::Along(_), .. }))
-    }
-
-    fn gain(&self, graph: &Graph) -> usize {
-        self.cut_bytes(graph).saturating_sub(self.joined_bytes(graph))
     }
 
     /// What the results that are computed in parts add up to.

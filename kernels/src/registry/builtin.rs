@@ -2,6 +2,7 @@
 
 use super::{Feature, Operation, Registry, Resolved, Value, Variant};
 use crate::{Activation, Op};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
@@ -78,7 +79,7 @@ const YIELDING: [(&str, Family, &str); 9] = [
 ];
 
 /// Each operation's family and description.
-static OPERATIONS: LazyLock<BTreeMap<String, (Family, String)>> = LazyLock::new(|| {
+static OPERATIONS: LazyLock<FxHashMap<String, (Family, String)>> = LazyLock::new(|| {
     let named = [
         (ELEMENTWISE, Family::Elementwise, "Any elementwise region without an entry of its own"),
         ("cast", Family::Elementwise, "Converts each element to another type"),
@@ -89,7 +90,7 @@ static OPERATIONS: LazyLock<BTreeMap<String, (Family, String)>> = LazyLock::new(
         (GATHER, Family::Indexed, "Reads elements at indices"),
         (SCATTER_ADD, Family::Indexed, "Adds elements at indices, in a fixed order"),
     ];
-    let mut operations: BTreeMap<_, _> = named
+    let mut operations: FxHashMap<_, _> = named
         .into_iter()
         .chain(YIELDING)
         .map(|(name, family, text)| (name.into(), (family, text.into())))

@@ -2,7 +2,7 @@
 
 use super::{Binding, BindingType, Resolved};
 use crate::DType;
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
 
 /// A registered WGSL kernel.
 #[derive(Debug, PartialEq)]
@@ -19,7 +19,7 @@ pub struct CustomKernel {
 #[derive(Debug, PartialEq)]
 pub struct Interface {
     /// By binding index. An optional binding may be missing.
-    pub declarations: BTreeMap<u32, Declaration>,
+    pub declarations: FxHashMap<u32, Declaration>,
     /// The bytes of workgroup memory that it uses.
     pub shared_memory: u32,
 }

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::Error;
 use crate::gpu::Capabilities;
-use std::collections::BTreeMap;
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 type Inspect<'i> = dyn Fn(&Resolved, &str) -> Result<Interface, Error> + 'i;
@@ -19,8 +19,8 @@ pub struct Tuning {
     thresholds: Thresholds,
     /// Every custom kernel that was ever registered, since pending tensors refer to them by number.
     kernels: Vec<Arc<CustomKernel>>,
-    /// The numbers of those that are registered now, by operation and variant.
-    numbers: BTreeMap<String, BTreeMap<String, u32>>,
+    /// The numbers of those that are registered now, by operation and in the order of their names.
+    numbers: FxHashMap<String, Vec<u32>>,
 }
 
 impl Tuning {
@@ -123,7 +123,7 @@ impl Tuning {
             self.kernels.push(Arc::new(kernel));
             self.kernels.len() - 1
         });
-        self.numbers.entry(operation).or_default().insert(variant, number as u32);
+        self.numbers.entry(operation).or_default().push(number as u32);
         Ok(())
     }
 
@@ -138,8 +138,8 @@ impl Tuning {
     }
 
     /// The numbers of the variants of a custom operation.
-    pub fn custom_variants(&self, operation: &str) -> Option<&BTreeMap<String, u32>> {
-        self.numbers.get(operation)
+    pub fn custom_variants(&self, operation: &str) -> Option<&[u32]> {
+        self.numbers.get(operation).map(Vec::as_slice)
     }
 
     /// The custom kernel with this number.
