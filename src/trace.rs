@@ -37,7 +37,7 @@ pub struct Node {
     /// `Kind::Stored` exactly if the role is `Constant`.
     pub kind: Kind,
     /// The operands. Those of a `Custom` or `Surrogate` node go on after the one that is its value.
-    pub inputs: SmallVec<[Input; 3]>,
+    pub inputs: SmallVec<Input, 3>,
     pub shape: Shape,
     pub dtype: DType,
     pub site: Site,
@@ -189,7 +189,7 @@ impl Trace {
         graph: &Graph,
         id: NodeId,
         kind: Kind,
-        inputs: SmallVec<[Input; 3]>,
+        inputs: SmallVec<Input, 3>,
         role: Role,
     ) -> usize {
         let (key, node, index) = (self.key(graph, id), &graph[id], self.nodes.len());

@@ -49,11 +49,11 @@ fn perceptron(
     device: &Device,
 ) -> Result<Step> {
     let normal = |rows, columns| Tensor::randn([rows, columns], DType::F32, device);
-    let layer = |sizes: &[usize]| {
-        let weight = normal(sizes[0], sizes[1]) / (sizes[0] as f64).sqrt();
-        [weight, Tensor::zeros([sizes[1]], DType::F32, device)].map(Param::new)
+    let layer = |&[inputs, outputs]: &[usize; 2]| {
+        let weight = normal(inputs, outputs) / (inputs as f64).sqrt();
+        [weight, Tensor::zeros([outputs], DType::F32, device)].map(Param::new)
     };
-    let layers = Layers(widths.windows(2).map(layer).collect());
+    let layers = Layers(widths.array_windows().map(layer).collect());
     training(layers, normal(batch[0], widths[0]), move |Layers(layers), batch| {
         let apply = |x: &Tensor, [weight, bias]: &[Param; 2]| {
             x.matmul(&weights(weight.value())) + bias.value()
@@ -81,8 +81,8 @@ pub fn qat_mlp(batch: &[usize], widths: &[usize], device: &Device) -> Result<Ste
 
 pub fn convolutional(widths: &[usize], device: &Device) -> nn::Sequential {
     let mut model = nn::Sequential::new();
-    for sizes in widths[..3].windows(2) {
-        let convolution = nn::Conv2d::new(sizes[0], sizes[1], 3, device).padding(1);
+    for &[inputs, outputs] in widths[..3].array_windows() {
+        let convolution = nn::Conv2d::new(inputs, outputs, 3, device).padding(1);
         model = model.then(convolution).then_fn(Tensor::relu).then(nn::MaxPool2d::new(2));
     }
     let head = nn::Linear::new(widths[2] * (IMAGE / 4).pow(2), widths[3], device);

@@ -75,7 +75,10 @@ impl Mlp {
                 bias: Param::new(Tensor::zeros([outputs], DType::F32, device)),
             }
         };
-        Self { layers: widths.windows(2).map(|pair| layer(pair[0], pair[1])).collect(), precision }
+        Self {
+            layers: widths.array_windows().map(|&[from, to]| layer(from, to)).collect(),
+            precision,
+        }
     }
 
     pub fn params(&self) -> impl Iterator<Item = &Param> {

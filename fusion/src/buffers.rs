@@ -21,7 +21,7 @@ pub fn assign(
     launches: &mut [Launch],
     waits: Option<Waits>,
 ) -> (Vec<Slot>, Vec<usize>) {
-    let mut readers = vec![SmallVec::<[usize; 2]>::new(); work.tasks.len()];
+    let mut readers = vec![SmallVec::<usize, 2>::new(); work.tasks.len()];
     for (number, launch) in launches.iter().enumerate() {
         launch.reads().filter_map(task_of).for_each(|task| readers[task].push(number));
     }
@@ -105,7 +105,7 @@ struct Assigner<'w> {
     /// Spent tasks whose slots another strand may be using at the time.
     kept_back: Vec<usize>,
     /// The launches that read each task.
-    readers: &'w [SmallVec<[usize; 2]>],
+    readers: &'w [SmallVec<usize, 2>],
     waits: Option<Waits>,
 }
 

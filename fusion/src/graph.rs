@@ -33,7 +33,7 @@ pub struct Node {
     /// What it computes.
     pub kind: Kind,
     /// What from.
-    pub inputs: SmallVec<[Input; 3]>,
+    pub inputs: SmallVec<Input, 3>,
     /// Its shape.
     pub shape: Shape,
     /// Its element type.

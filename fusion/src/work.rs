@@ -11,7 +11,7 @@ pub struct Work {
     /// For each output of the graph, its task; none if it is empty.
     pub outputs: Vec<Option<usize>>,
     /// For each task, those that read it.
-    pub readers: Vec<SmallVec<[usize; 2]>>,
+    pub readers: Vec<SmallVec<usize, 2>>,
     pub is_output: Vec<bool>,
 }
 
@@ -19,7 +19,7 @@ pub struct Work {
 #[derive(Clone)]
 pub struct Task {
     pub kind: Kind,
-    pub args: SmallVec<[Arg; 3]>,
+    pub args: SmallVec<Arg, 3>,
     pub shape: Shape,
     pub dtype: DType,
     /// The graph node that it came from.
@@ -138,7 +138,7 @@ impl Work {
         }
 
         let mut moved = Vec::with_capacity(tasks.len());
-        let (mut kept, mut readers) = (Vec::new(), Vec::<SmallVec<_>>::new());
+        let (mut kept, mut readers) = (Vec::new(), Vec::<SmallVec<_, _>>::new());
         for (mut task, live) in tasks.into_iter().zip(live) {
             moved.push(kept.len());
             if !live {

@@ -108,8 +108,8 @@ fn check_strands(stage: &[Launch]) -> Result<(), Error> {
             }
         }
     }
-    let mut neighbours = stretches.values().flat_map(|known| known.windows(2));
-    let keep_apart = neighbours.all(|pair| pair[0].1.end <= pair[1].1.start);
+    let mut neighbours = stretches.values().flat_map(|known| known.array_windows());
+    let keep_apart = neighbours.all(|[(_, first), (_, next)]| first.end <= next.start);
     ensure(keep_apart, "a strand uses memory that another writes")
 }
 

@@ -1,12 +1,13 @@
 //! Index arithmetic: every view is a [`Layout`].
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
+use std::iter::repeat_n;
 
 /// The sizes of a tensor's axes.
-pub type Shape = SmallVec<[usize; 4]>;
+pub type Shape = SmallVec<usize, 4>;
 
 /// How many elements each axis steps over.
-pub type Strides = SmallVec<[isize; 4]>;
+pub type Strides = SmallVec<isize, 4>;
 
 /// An affine map from the indices of `shape` to positions in a flat sequence of elements.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -136,7 +137,7 @@ impl Layout {
 
 /// The n-th index of `shape` in row-major order.
 pub fn unravel(shape: &[usize], mut nth: usize) -> Shape {
-    let mut index: Shape = smallvec![0; shape.len()];
+    let mut index: Shape = repeat_n(0, shape.len()).collect();
     for (slot, &size) in index.iter_mut().zip(shape).rev() {
         *slot = nth % size;
         nth /= size;

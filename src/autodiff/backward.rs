@@ -205,7 +205,7 @@ fn pass_on(
 }
 
 fn apply_custom(rule: &Rule, step: &Step, upstream: &Tensor, pass: &Pass) -> Result<Vec<Tensor>> {
-    let inputs: SmallVec<[Tensor; 3]> =
+    let inputs: SmallVec<Tensor, 3> =
         (1..step.input_count()).map(|position| step.tensor(position)).collect();
     let apply = |upstream: &Tensor| (rule.apply)(&inputs, upstream);
     if pass.expects_linear {

@@ -19,7 +19,7 @@ pub struct Step {
     pub was_overdue: bool,
     /// For a concatenation, where each input starts and where the last one ends.
     pub starts: Vec<usize>,
-    inputs: SmallVec<[Input; 3]>,
+    inputs: SmallVec<Input, 3>,
 }
 
 enum Input {
@@ -113,7 +113,7 @@ impl Step {
             starts: Vec::new(),
             ..*self
         };
-        let terms: SmallVec<[Term; 3]> = (0..step.input_count()).map(|n| step.term(n)).collect();
+        let terms: SmallVec<Term, 3> = (0..step.input_count()).map(|n| step.term(n)).collect();
         let result = map(op, &terms)?;
         drop(terms);
         step.result = result;

@@ -178,7 +178,7 @@ pub fn is_wanted(inputs: &[&Tensor]) -> bool {
     is_tracking() && inputs.iter().any(|input| input.is_tracked())
 }
 
-fn handles<'t>(tensors: &[&'t Tensor]) -> Result<SmallVec<[&'t Handle; 7]>> {
+fn handles<'t>(tensors: &[&'t Tensor]) -> Result<SmallVec<&'t Handle, 7>> {
     tensors.iter().map(|tensor| tensor.handle()).collect()
 }
 

@@ -44,7 +44,7 @@ impl Job {
     /// has one handle that goes with it.
     pub fn prepare(&mut self, graph: &mut Graph, roots: &[NodeId], retiring: &[NodeId]) {
         let pending = roots.iter().copied().filter(|&root| graph[root].value.is_none());
-        let pending: smallvec::SmallVec<[NodeId; 32]> = pending.collect();
+        let pending: smallvec::SmallVec<NodeId, 32> = pending.collect();
         graph.walk(pending.iter().copied(), |_, node| pending_operands(node), &mut self.order);
         self.fates.clear();
         let Some(&(_, last)) = self.order.last() else { return };

@@ -25,7 +25,7 @@ use std::borrow::Borrow;
 /// Computes and stores the tensors' values together, so that they share kernels. Reading a tensor
 /// evaluates it too, but alone.
 pub fn eval<T: Borrow<Tensor>>(tensors: impl IntoIterator<Item = T>) -> Result<()> {
-    let tensors: SmallVec<[T; 8]> = tensors.into_iter().collect();
+    let tensors: SmallVec<T, 8> = tensors.into_iter().collect();
     eval_all(&mut tensors.iter().map(T::borrow))
 }
 
@@ -72,18 +72,18 @@ pub fn bound_hoard(device: &Device, uploaded: usize) {
     });
 }
 
-type Roots = SmallVec<[NodeId; 8]>;
+type Roots = SmallVec<NodeId, 8>;
 
 /// Not generic, so that what takes it is compiled once.
 type Tensors<'i, 't> = &'i mut dyn Iterator<Item = &'t Tensor>;
 
-fn by_device<'t>(tensors: Tensors<'_, 't>) -> Result<SmallVec<[(&'t Device, Roots); 1]>> {
-    let mut groups = SmallVec::<[(&Device, Roots); 1]>::new();
+fn by_device<'t>(tensors: Tensors<'_, 't>) -> Result<SmallVec<(&'t Device, Roots), 1>> {
+    let mut groups = SmallVec::<(&Device, Roots), 1>::new();
     for tensor in tensors {
         let handle = tensor.handle()?;
         match groups.iter_mut().find(|group| *group.0 == handle.device) {
             Some((_, roots)) => roots.push(handle.id),
-            None => groups.push((&handle.device, Roots::from_slice(&[handle.id]))),
+            None => groups.push((&handle.device, Roots::from([handle.id]))),
         }
     }
     Ok(groups)

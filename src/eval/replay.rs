@@ -74,7 +74,7 @@ enum Source {
 pub fn replay(pass: &Deferred, slots: &mut [&mut Handle], update: &Update) -> Result<bool> {
     let mut stage = pass.stage();
     let Stage::Waiting(loss) = *stage else { return Ok(false) };
-    let old: SmallVec<[NodeId; 32]> = slots.iter().map(|slot| slot.id).collect();
+    let old: SmallVec<NodeId, 32> = slots.iter().map(|slot| slot.id).collect();
     let (device, backend) = (pass.device(), pass.device().backend());
     device.change(|state| {
         let Some(known) = find(state, backend, loss, &old, update)? else { return Ok(false) };

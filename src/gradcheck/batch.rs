@@ -48,7 +48,7 @@ pub fn stacked(size: usize, shape: &[usize]) -> Shape {
 
 /// A batch whose members have `rank` axes, so that it broadcasts as they do.
 pub fn aligned(batch: &Tensor, rank: usize) -> Result<Tensor> {
-    let mut shape = Shape::from_slice(batch.shape()?);
+    let mut shape = Shape::from(batch.shape()?);
     while shape.len() <= rank {
         shape.insert(1, 1);
     }

@@ -13,7 +13,7 @@ use std::collections::BTreeSet;
 pub struct Link {
     pub node: usize,
     /// For each operand, its link if it changes. A variable has no operands.
-    pub operands: SmallVec<[Option<usize>; 3]>,
+    pub operands: SmallVec<Option<usize>, 3>,
 }
 
 pub struct Paths<'t> {
@@ -83,7 +83,7 @@ impl<'t> Paths<'t> {
         link_of: impl Fn(&Self, usize) -> Option<usize>,
     ) -> Option<usize> {
         let node = &self.trace.nodes[index];
-        let operands: SmallVec<[Option<usize>; 3]> =
+        let operands: SmallVec<Option<usize>, 3> =
             followed(node).iter().map(|input| link_of(self, input.node()?)).collect();
         (node.dtype.is_float() && operands.iter().any(Option::is_some)).then(|| {
             self.links.push(Link { node: index, operands });

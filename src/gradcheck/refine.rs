@@ -73,8 +73,7 @@ pub fn column(
 fn best(rungs: &[Estimate]) -> Estimate {
     let (mut low, mut high) = (f64::NEG_INFINITY, f64::INFINITY);
     let mut best: Option<Estimate> = None;
-    for (number, pair) in rungs.windows(2).enumerate() {
-        let (rung, above) = (pair[0], pair[1]);
+    for (number, &[rung, above]) in rungs.array_windows().enumerate() {
         // Noise falls as the step grows, but no faster, so the neighbours' samples count too.
         let from_below = number.checked_sub(1).map_or(0.0, |below| rungs[below].error / RISE);
         let noise = rung.error.max(above.error).max(from_below);

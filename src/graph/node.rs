@@ -46,7 +46,7 @@ impl Tag {
     }
 }
 
-pub type Edges = SmallVec<[Edge; 3]>;
+pub type Edges = SmallVec<Edge, 3>;
 
 /// A backward rule that stands for several ops.
 pub type Rule = Arc<Backward<dyn Fn(&[Tensor], &Tensor) -> Result<Vec<Tensor>> + Send + Sync>>;

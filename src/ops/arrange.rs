@@ -6,6 +6,7 @@ use crate::tensor::{op, shape};
 use crate::{Result, Tensor};
 use fusegrad_kernels::Shape;
 use std::borrow::Borrow;
+use std::iter::repeat_n;
 
 /// The gradient of a slice is as large as what it was cut from. Cutting no tensor into more than this
 /// many keeps the backward pass through n parts at n·log n rather than n².
@@ -17,8 +18,8 @@ impl Tensor {
     pub fn stack<T: Borrow<Self>>(tensors: impl IntoIterator<Item = T>, axis: isize) -> Self {
         let tensors: Vec<T> = tensors.into_iter().collect();
         op("stack", || {
-            for pair in tensors.windows(2) {
-                let (a, b) = (pair[0].borrow().shape()?, pair[1].borrow().shape()?);
+            for [a, b] in tensors.array_windows() {
+                let (a, b) = (a.borrow().shape()?, b.borrow().shape()?);
                 if a != b {
                     bail!(Shape, "the shapes {a:?} and {b:?} differ");
                 }
@@ -130,8 +131,8 @@ impl Tensor {
 /// `part` as number `nth` of `count` along an axis, where the others are zeros. It is elementwise, so
 /// the gradients of all parts add up in one kernel, where each slice's would take two more.
 fn among_zeros(part: &Tensor, [axis, nth, count]: [usize; 3]) -> Result<Tensor> {
-    let mut shape = Shape::from_slice(part.shape()?);
-    let mut places = Shape::from_elem(1, shape.len() + 1 - axis);
+    let mut shape = Shape::from(part.shape()?);
+    let mut places = Shape::from_iter(repeat_n(1, shape.len() + 1 - axis));
     (places[0], shape[axis]) = (count, count * shape[axis]);
     let is_own = Tensor::positions(&places, part.device()?)?.eq(nth);
     Ok(is_own.select(part.unsqueeze(axis as isize), 0).reshape(shape))

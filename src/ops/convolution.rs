@@ -85,7 +85,7 @@ impl Convolution {
     /// Each group's windows as the rows of a matrix, and the shape that those rows stand for.
     fn rows(&self, x: &Tensor) -> Result<(Tensor, Shape)> {
         let (windows, axes) = (x.windows(&self.slides, 0.0)?, self.slides.len());
-        let mut shape = Shape::from_slice(windows.shape()?);
+        let mut shape = Shape::from(windows.shape()?);
         shape[2 * axes + 1] /= self.groups;
         shape.insert(2 * axes + 1, self.groups);
         let outer = [0].into_iter().chain((1..2 * axes).step_by(2));

@@ -6,6 +6,7 @@ use crate::{DType, Result, Tensor};
 use fusegrad_fusion::Kind;
 use fusegrad_kernels::Shape;
 use std::borrow::Borrow;
+use std::iter::repeat_n;
 
 impl Tensor {
     /// Joins tensors whose shapes differ only along `axis`.
@@ -60,7 +61,7 @@ impl Tensor {
             let from = self.shape()?;
             let axis = shape::axis(axis, from)?;
             let (mut along, mut picked) =
-                (Shape::from_elem(1, from.len()), Shape::from_slice(from));
+                (Shape::from_iter(repeat_n(1, from.len())), Shape::from(from));
             (along[axis], picked[axis]) = (index.numel()?, index.numel()?);
             let spread = index.checked_below(from[axis])?.reshape(along).broadcast_to(picked);
             let shape = [&from[..axis], index.shape()?, &from[axis + 1..]].concat();

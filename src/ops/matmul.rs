@@ -31,8 +31,7 @@ impl Tensor {
                     "cannot multiply {a:?} by {b:?}: the inner sizes {columns} and {rows} differ"
                 );
             }
-            let batch =
-                |shape: &[usize]| Shape::from_slice(&shape[..shape.len().saturating_sub(2)]);
+            let batch = |shape: &[usize]| Shape::from(&shape[..shape.len().saturating_sub(2)]);
             let Ok(mut shape) = shape::broadcast(&batch(a), &batch(b)) else {
                 bail!(Shape, "cannot multiply {a:?} by {b:?}: the batch axes do not broadcast");
             };
@@ -52,9 +51,7 @@ impl Tensor {
                     let width = if b.len() == 1 { 1 } else { b[1] };
                     let (left, right) =
                         (self.reshape([stacked_rows, rows]), other.reshape([rows, width]));
-                    Ok(left
-                        .product(&right, Shape::from_slice(&[stacked_rows, width]))?
-                        .reshape(shape))
+                    Ok(left.product(&right, Shape::from([stacked_rows, width]))?.reshape(shape))
                 }
             }
         })

@@ -63,7 +63,7 @@ impl Tensor {
         if length > LONGEST {
             bail!(Shape, "an ordered axis has at most {LONGEST} elements, not {length}");
         }
-        let mut result = Shape::from_slice(shape);
+        let mut result = Shape::from(shape);
         result[position] = count;
         if result.contains(&0) || length == 1 {
             return Self::zeros(result, DType::U32, device).known_below(length);

@@ -3,7 +3,6 @@
 use crate::error::bail;
 use crate::tensor::op;
 use crate::{Result, Tensor};
-use fusegrad_kernels::Shape;
 
 /// What [`Tensor::pad`] puts around `1 2 3`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -54,7 +53,7 @@ impl Tensor {
         let (handle, along, [before, after]) = (self.handle()?, axis as isize, widths);
         let (size, widest) = (handle.shape[axis], before.max(after));
         let resized = |size| {
-            let mut shape = Shape::from_slice(&handle.shape);
+            let mut shape = handle.shape.clone();
             shape[axis] = size;
             shape
         };

@@ -98,7 +98,7 @@ impl Rope {
         if pairs != cos.shape()? {
             bail!(Shape, "{shape:?} differs from the first tensor in its last two axes");
         }
-        let mut paired = Shape::from_slice(&shape[..shape.len() - 2]);
+        let mut paired = Shape::from(&shape[..shape.len() - 2]);
         paired.extend(pairs);
         let within_pair = if self.is_interleaved { -1 } else { -2 };
         x.widened(|x| {

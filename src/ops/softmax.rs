@@ -9,11 +9,11 @@ use smallvec::SmallVec;
 
 /// Axes that a backward rule can keep.
 #[derive(Hash)]
-pub(super) struct OwnedAxes(Option<SmallVec<[isize; 2]>>);
+pub(super) struct OwnedAxes(Option<SmallVec<isize, 2>>);
 
 impl OwnedAxes {
     pub fn new(axes: impl Axes) -> Self {
-        Self(axes.list().map(SmallVec::from_slice))
+        Self(axes.list().map(SmallVec::from))
     }
 }
 

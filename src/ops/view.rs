@@ -14,7 +14,7 @@ impl Tensor {
     /// The same elements in row-major order under another shape. One size may be −1, and is inferred.
     #[track_caller]
     pub fn reshape<S: Size>(&self, shape: impl AsRef<[S]>) -> Self {
-        let mut sizes = SmallVec::<[i128; 8]>::new();
+        let mut sizes = SmallVec::<i128, 8>::new();
         shape.as_ref().iter().for_each(|size| sizes.push(size.widen()));
         op("reshape", || self.reshaped(&sizes))
     }
@@ -62,7 +62,7 @@ impl Tensor {
     #[track_caller]
     pub fn unsqueeze(&self, axis: isize) -> Self {
         op("unsqueeze", || {
-            let mut shape = Shape::from_slice(self.shape()?);
+            let mut shape = Shape::from(self.shape()?);
             shape.insert(shape::position(axis, shape.len() + 1, &shape)?, 1);
             self.view(View::Reshape, shape)
         })
@@ -124,7 +124,7 @@ impl Tensor {
     }
 
     fn sliced(&self, axis: isize, bounds: [Bound<i128>; 2], step: isize) -> Result<Self> {
-        let mut shape = Shape::from_slice(self.shape()?);
+        let mut shape = Shape::from(self.shape()?);
         let axis = shape::axis(axis, &shape)?;
         let size = shape[axis] as i128;
         let index = |index: i128| if index < 0 { index + size } else { index };

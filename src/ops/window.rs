@@ -39,7 +39,7 @@ pub(crate) struct Slide {
     pub dilation: usize,
 }
 
-pub(crate) type Slides = SmallVec<[Slide; 2]>;
+pub(crate) type Slides = SmallVec<Slide, 2>;
 
 /// Far above any real stride, padding or dilation, and small enough that no position overflows.
 const LARGEST_SETTING: usize = 1 << 24;
@@ -134,7 +134,7 @@ impl Tensor {
             x = x.pad_axis(axis, [slide.padding; 2], Padding::Constant(filler))?;
         }
         for (axis, &slide) in (1..).step_by(2).zip(slides) {
-            let mut shape = Shape::from_slice(x.shape()?);
+            let mut shape = Shape::from(x.shape()?);
             shape[axis] = (shape[axis] - slide.reach()).div_ceil(slide.stride);
             shape.insert(axis + 1, slide.size);
             let (step, dilation) = (slide.stride, slide.dilation);
@@ -164,7 +164,7 @@ impl Tensor {
 
     /// Adds up the windows along `axis`, whose elements are on the next, into one axis of `length`.
     pub(crate) fn overlaid_along(&self, axis: usize, slide: Slide, length: usize) -> Result<Self> {
-        let mut shape = Shape::from_slice(self.shape()?);
+        let mut shape = Shape::from(self.shape()?);
         let counts = [shape[axis], shape.remove(axis + 1)];
         if slide.tiles() {
             shape[axis] *= slide.size;
@@ -188,7 +188,7 @@ impl Tensor {
         step: usize,
         length: usize,
     ) -> Result<Self> {
-        let mut shape = Shape::from_slice(self.shape()?);
+        let mut shape = Shape::from(self.shape()?);
         if std::mem::replace(&mut shape[axis], length) == length {
             return Ok(self.clone());
         }

@@ -53,7 +53,7 @@ impl<F: Formula> Rule for F {
                 (term, _) => term,
             }
         });
-        F::apply(self.form(step), value, gradient, state, &terms.collect::<SmallVec<[Term; 8]>>())
+        F::apply(self.form(step), value, gradient, state, &terms.collect::<SmallVec<Term, 8>>())
     }
 
     fn describe(&self, step: &Step, key: &mut Words<'_>, numbers: &mut Vec<f64>) -> bool {

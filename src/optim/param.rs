@@ -159,7 +159,7 @@ impl Param {
         let successors: Vec<Tensor> = next.collect::<Result<_>>()?;
 
         let Some(first) = slots.first() else { return Ok(()) };
-        let (mut old, mut new) = (SmallVec::<[NodeId; 32]>::new(), SmallVec::<[NodeId; 32]>::new());
+        let (mut old, mut new) = (SmallVec::<NodeId, 32>::new(), SmallVec::<NodeId, 32>::new());
         for (slot, successor) in slots.iter().zip(&successors) {
             first.handle()?.expect_same_device(successor.handle()?)?;
             old.push(slot.handle()?.id);
@@ -175,7 +175,7 @@ impl Param {
     pub(super) fn replay(params: &[&Self], pass: &Deferred, update: &Update) -> Result<bool> {
         let mut slots = lock_all(params)?;
         let handles = slots.iter_mut().filter_map(|slot| slot.0.as_mut().ok());
-        let mut handles: SmallVec<[&mut Handle; 32]> =
+        let mut handles: SmallVec<&mut Handle, 32> =
             handles.filter(|handle| handle.device == *pass.device()).collect();
         // Anything else is a mistake, which the recorded step names.
         Ok(handles.len() == params.len() && eval::replay(pass, &mut handles, update)?)
@@ -193,14 +193,14 @@ impl Param {
 
 /// No other thread may clone a value while it is overwritten. One order of locking for all threads
 /// rules out deadlock.
-fn lock_all<'p>(params: &[&'p Param]) -> Result<SmallVec<[MutexGuard<'p, Tensor>; 32]>> {
+fn lock_all<'p>(params: &[&'p Param]) -> Result<SmallVec<MutexGuard<'p, Tensor>, 32>> {
     let addresses = params.iter().map(|param| param.address());
-    let mut order: SmallVec<[(usize, usize); 32]> = addresses.zip(0..).collect();
+    let mut order: SmallVec<(usize, usize), 32> = addresses.zip(0..).collect();
     order.sort_unstable();
-    if order.windows(2).any(|pair| pair[0].0 == pair[1].0) {
+    if order.array_windows().any(|[a, b]| a.0 == b.0) {
         bail!(Argument, "a parameter is given two new values");
     }
-    let mut guards: SmallVec<[_; 32]> = params.iter().map(|_| None).collect();
+    let mut guards: SmallVec<_, 32> = params.iter().map(|_| None).collect();
     order.iter().for_each(|&(_, nth)| guards[nth] = Some(params[nth].lock()));
     Ok(guards.into_iter().flatten().collect())
 }

@@ -53,8 +53,8 @@ impl<R: Rule> Stepper<R> {
             .map(|limit| limit.map(f64::to_bits))
             .hash(&mut words);
 
-        let mut slots = SmallVec::<[&Param; 32]>::new();
-        let mut firsts = SmallVec::<[(usize, usize); 32]>::new();
+        let mut slots = SmallVec::<&Param, 32>::new();
+        let mut firsts = SmallVec::<(usize, usize), 32>::new();
         let (factor, mut last) = (self.factor()?, None);
         for (position, member) in self.trained() {
             let step = self.step_of(member, factor);

@@ -114,8 +114,7 @@ impl<R: Rule> Stepper<R> {
         if self.options.micro_batches > 1 {
             taken = self.averaged(taken, gathered, &mut updates);
         }
-        let (moved, mut gradients): (SmallVec<[usize; 32]>, Vec<Tensor>) =
-            taken.into_iter().unzip();
+        let (moved, mut gradients): (SmallVec<usize, 32>, Vec<Tensor>) = taken.into_iter().unzip();
 
         let overflows = self.scaling().and_then(|_| scaling::overflows(&gradients));
         if let Some(largest) = self.options.largest_value {
@@ -212,7 +211,7 @@ impl<R: Rule> Stepper<R> {
     ) -> Result<()> {
         let value = member.param.value();
         let dtype = value.dtype()?;
-        let mut state: SmallVec<[Tensor; 3]> = member.state.iter().map(Param::value).collect();
+        let mut state: SmallVec<Tensor, 3> = member.state.iter().map(Param::value).collect();
         let next = self.rule.update(step, &wide(value)?, gradient, &mut state);
         updates.push((&member.param, in_type(next, dtype)?));
         updates.extend(member.state.iter().zip(state));

@@ -247,7 +247,7 @@ fn matched<'k, 'g, T>(
 
 /// The shape, in words, of the zeros that take the place of a binding which is left out.
 fn stand_in(declaration: Declaration) -> Shape {
-    Shape::from_slice(&[declaration.least_bytes.div_ceil(4)])
+    Shape::from([declaration.least_bytes.div_ceil(4)])
 }
 
 /// Bindings come in whole words.

@@ -1,8 +1,7 @@
 //! The ways to write axes, sizes and ranges.
 
-use std::ops::{
-    Bound, Range, RangeBounds, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive,
-};
+use std::ops::{self, Bound, RangeBounds, RangeFull};
+use std::range;
 
 /// Some of a tensor's axes: `..` for all, an `isize`, or an array or slice of them. Negative ones
 /// count from the end.
@@ -78,8 +77,8 @@ impl Span for RangeFull {
 }
 
 macro_rules! spans {
-    ($($range:ident),*) => {$(
-        impl<S: Size> Span for $range<S> {
+    ($module:ident: $($range:ident),*) => {$(
+        impl<S: Size> Span for $module::$range<S> {
             fn bounds(&self) -> [Bound<i128>; 2] {
                 [self.start_bound(), self.end_bound()].map(|bound| bound.map(|size: &S| size.widen()))
             }
@@ -87,4 +86,5 @@ macro_rules! spans {
     )*};
 }
 
-spans!(Range, RangeFrom, RangeTo, RangeInclusive, RangeToInclusive);
+spans!(ops: Range, RangeFrom, RangeTo, RangeInclusive, RangeToInclusive);
+spans!(range: Range, RangeFrom, RangeInclusive, RangeToInclusive);

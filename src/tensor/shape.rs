@@ -34,7 +34,7 @@ pub fn check(shape: &[usize]) -> Result<()> {
 /// The shape that both broadcast to, by NumPy's rule.
 pub fn broadcast(a: &[usize], b: &[usize]) -> Result<Shape> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = Shape::from_slice(long);
+    let mut shape = Shape::from(long);
     for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
         if *size == 1 {
             *size = other;

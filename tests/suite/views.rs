@@ -91,3 +91,13 @@ fn a_span_may_leave_out_its_start() {
     }
     assert_values(&vector(&[1.0, 2.0, 3.0], &device()).slice(0, After(0)), &[2.0, 3.0]);
 }
+
+#[test]
+fn the_ranges_that_can_be_copied_are_spans() {
+    use std::range::{Range, RangeFrom, RangeInclusive, RangeToInclusive};
+    let x = vector(&[1.0, 2.0, 3.0], &device());
+    assert_values(&x.slice(0, Range { start: 1, end: 2 }), &[2.0]);
+    assert_values(&x.slice(0, RangeFrom { start: -2 }), &[2.0, 3.0]);
+    assert_values(&x.slice(0, RangeInclusive { start: 1, last: 2 }), &[2.0, 3.0]);
+    assert_values(&x.slice(0, RangeToInclusive { last: 1 }), &[1.0, 2.0]);
+}

@@ -78,8 +78,8 @@ impl Space {
             Core::Matmul { m, n } => (m * n, &[m, n][..]),
             _ => (1, &[][..]),
         };
-        let sizes = self.cuts.windows(2).rev().filter(|cuts| cuts[0] >= matrix);
-        sizes.map(|cuts| cuts[1] / cuts[0]).chain(tail.iter().copied()).collect()
+        let sizes = self.cuts.array_windows().rev().filter(|[inner, _]| *inner >= matrix);
+        sizes.map(|[inner, outer]| outer / inner).chain(tail.iter().copied()).collect()
     }
 
     /// The space that holds the tasks of both.
@@ -107,7 +107,9 @@ impl Space {
             Core::Matmul { m, n } => cut < m * n && cut != 1 && cut != n,
             _ => false,
         };
-        if cuts.iter().any(splits_matrix) || cuts.windows(2).any(|cuts| cuts[1] % cuts[0] != 0) {
+        if cuts.iter().any(splits_matrix)
+            || cuts.array_windows().any(|[inner, outer]| outer % inner != 0)
+        {
             return Err(Boundary::Shape);
         }
         Ok(Self {

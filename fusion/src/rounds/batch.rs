@@ -2,7 +2,7 @@
 
 use super::cut::{Cut, Parts};
 use crate::{Graph, Input, Kind, Node, View};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 /// So many of the inputs that are read first are tried.
 const CANDIDATES: usize = 8;
@@ -111,12 +111,12 @@ impl Batch {
             return None;
         };
         let result = std::mem::replace(result, Parts::Passing);
-        Some(Role::Cut(Cut { inputs: smallvec![None], result }))
+        Some(Role::Cut(Cut { inputs: [None].into(), result }))
     }
 
     fn role(&self, graph: &Graph, node: &Node) -> Role {
         // The positions of the inputs that are cut, each with its axis.
-        let [mut given, mut from_source]: [SmallVec<[(usize, usize); 3]>; 2] = Default::default();
+        let [mut given, mut from_source]: [SmallVec<(usize, usize), 3>; 2] = Default::default();
         for (position, &input) in node.inputs.iter().enumerate() {
             let Input::Node(input) = input else { continue };
             match self.roles[input] {

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 #[derive(Clone)]
 pub struct Cut {
     /// None for an input that every round takes whole.
-    pub inputs: SmallVec<[Option<usize>; 3]>,
+    pub inputs: SmallVec<Option<usize>, 3>,
     pub result: Parts,
 }
 

@@ -5,7 +5,6 @@ use super::batch::{Batch, Role};
 use super::cut::{Cut, Parts};
 use crate::{Graph, Input, Kind, Node, View};
 use fusegrad_kernels::Op;
-use smallvec::smallvec;
 use std::ops::Range;
 
 /// `strands` has the items of each of their rounds.
@@ -135,7 +134,7 @@ impl Unroller<'_> {
         let each = shape[axis] / self.batch.items;
         shape[axis] = each * items.len();
         let kind = Kind::View(View::Slice { axis: axis as u8, start: each * items.start, step: 1 });
-        let inputs = smallvec![Input::Node(self.latest(number))];
+        let inputs = [Input::Node(self.latest(number))].into();
         self.push(Node { kind, inputs, shape, dtype }, number)
     }
 }

@@ -5,7 +5,6 @@ use super::{Args, DEAR_OP, Simplifier};
 use crate::work::{Arg, Use, factors};
 use crate::{FusionLevel, Input, Kind, Node, Permutation, View};
 use fusegrad_kernels::{Layout, Op, Overlap};
-use smallvec::smallvec;
 use std::ops::Range;
 
 /// The most ops in a prologue, all of which are cheap.
@@ -156,7 +155,7 @@ impl Simplifier<'_> {
         if !applies {
             return None;
         }
-        let mut args: Args = smallvec![];
+        let mut args = Args::new();
         for step in factors(&product.args).into_iter().rev().flatten() {
             args.push(
                 step.tensor()

@@ -10,9 +10,9 @@ use crate::work::{Arg, Task, Use, Work};
 use crate::{FusionLevel, Graph, Input, Kind, Node, View};
 use fusegrad_kernels::{DType, Layout, Limits, Op, Shape};
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
-type Args = SmallVec<[Arg; 3]>;
+type Args = SmallVec<Arg, 3>;
 
 /// A chain that starts from stored tensors is computed again under a view if its cost is at most
 /// this. An op costs 1, or `DEAR_OP` if it is transcendental.
@@ -84,10 +84,10 @@ struct Simplifier<'g> {
 impl Simplifier<'_> {
     fn node(&mut self, node: &Node, origin: usize) -> Use {
         let Node { kind, shape, dtype, .. } = node;
-        let mut tensors: SmallVec<[Use; 3]> =
+        let mut tensors: SmallVec<Use, 3> =
             node.sources().filter_map(|source| self.values[source].clone()).collect();
         let args = match *kind {
-            Kind::Stored { .. } | Kind::Position => smallvec![],
+            Kind::Stored { .. } | Kind::Position => Args::new(),
             Kind::Map(_) => {
                 return self.disjoint_sum(node, origin).unwrap_or_else(|| self.map(node, origin));
             }
@@ -96,7 +96,7 @@ impl Simplifier<'_> {
             }
             // Sums and products over nothing, and nothing put among zeros.
             _ if tensors.is_empty() => {
-                let zero = smallvec![Arg::Const(dtype.ty(), 0)];
+                let zero = [Arg::Const(dtype.ty(), 0)].into();
                 return self.add(Kind::Map(Op::Cast), zero, shape, *dtype, origin);
             }
             Kind::View(view) => return self.view(view, node, tensors.remove(0), origin),
@@ -110,20 +110,21 @@ impl Simplifier<'_> {
                     self.number(&tensors[0]).unwrap_or_else(|| Arg::Tensor(tensors[0].clone()));
                 [base].into_iter().chain(tensors.into_iter().skip(1).map(Arg::Tensor)).collect()
             }
-            Kind::Scan(_) => smallvec![self.whole_arg(node.inputs[0], origin)],
+            Kind::Scan(_) => [self.whole_arg(node.inputs[0], origin)].into(),
             Kind::Order { descending } => {
                 let lines = tensors.remove(0);
                 let is_wide = self.tasks[lines.task].dtype.ty().is_wide();
                 let (shape, dtype) =
                     (lines.layout.shape.clone(), if is_wide { DType::I64 } else { DType::I32 });
-                let args = smallvec![self.elementwise_arg(lines)];
-                smallvec![Arg::Tensor(self.add(
+                let args = [self.elementwise_arg(lines)].into();
+                [Arg::Tensor(self.add(
                     Kind::Map(Op::OrderKey(descending)),
                     args,
                     &shape,
                     dtype,
-                    origin
+                    origin,
                 ))]
+                .into()
             }
             Kind::Matmul => return self.product(node, &tensors, origin),
             Kind::Concat(_) | Kind::Unslice { .. } => return self.assemble(node, origin),
@@ -230,7 +231,7 @@ impl Simplifier<'_> {
 
     fn copy(&mut self, used: Use, origin: usize) -> Use {
         let (shape, dtype) = (used.layout.shape.clone(), self.tasks[used.task].dtype);
-        self.add(Kind::Map(Op::Cast), smallvec![Arg::Tensor(used)], &shape, dtype, origin)
+        self.add(Kind::Map(Op::Cast), [Arg::Tensor(used)].into(), &shape, dtype, origin)
     }
 
     /// Moves a view from a short elementwise chain to the tensors that it starts from, so that the

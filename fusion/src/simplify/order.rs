@@ -8,7 +8,7 @@ use super::Simplifier;
 use crate::work::{Arg, Use};
 use crate::{FusionLevel, Graph, Input, Kind, Node, Permutation, View};
 use fusegrad_kernels::{Layout, Shape};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 /// For each node, whether it is an output or leads to one elementwise. Outputs are row-major.
 pub fn pinned(graph: &Graph) -> Vec<bool> {
@@ -37,7 +37,7 @@ impl Simplifier<'_> {
                 Arg::Tensor(Use { task: used.task, layout: used.layout.broadcast(&node.shape) })
             }
         };
-        let mut args: SmallVec<[Arg; 3]> = node.inputs.iter().map(spread).collect();
+        let mut args: SmallVec<Arg, 3> = node.inputs.iter().map(spread).collect();
         let orders = args.iter().filter_map(Arg::tensor).filter_map(|used| self.own_order(used));
         // Of operands that disagree, one in row-major order wins.
         let order = orders.min_by_key(|&order| order != Permutation::identity(rank));
@@ -66,7 +66,7 @@ impl Simplifier<'_> {
         let size = |axis: usize| if is_reduced(axis) { 1 } else { operand.layout.shape[axis] };
         let shape: Shape = order.axes(rank).map(size).collect();
         let axes = (0..).zip(order.axes(rank)).map(|(to, from)| u16::from(is_reduced(from)) << to);
-        let args = smallvec![Arg::Tensor(self.under_view(operand.permuted(order)))];
+        let args = [Arg::Tensor(self.under_view(operand.permuted(order)))].into();
         let result = self.add(Kind::Reduce(fold, axes.sum()), args, &shape, node.dtype, origin);
         let Use { task, layout } = result.permuted(order.inverse(rank));
         let layout = layout.compose(&Layout::contiguous(&node.shape));

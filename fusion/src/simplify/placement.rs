@@ -3,10 +3,10 @@
 //!
 //! Such a copy becomes an elementwise task with a [target](Task::target), which fuses like any other.
 
+use super::Args;
 use crate::Kind;
 use crate::work::{Arg, Task, Use, Work};
 use fusegrad_kernels::{Layout, Op};
-use smallvec::smallvec;
 
 /// With shorter runs of consecutive elements, a kernel would lose more than the copy costs.
 const SHORTEST_RUN: usize = 16;
@@ -78,7 +78,7 @@ fn place_parts(whole: &mut Task, tasks: &mut Vec<Task>) {
     let copies: Vec<_> = whole.parts().map(copy).collect();
     for (part, copy) in whole.args.chunks_mut(2).zip(copies) {
         let ([Arg::Tensor(source), _], Some((read, layout))) = (part, copy) else { continue };
-        let (shape, mut args) = (layout.shape.clone(), smallvec![Arg::Tensor(read)]);
+        let (shape, mut args) = (layout.shape.clone(), Args::from([Arg::Tensor(read)]));
         args.extend(addend.clone());
         let kind = Kind::Map(if addend.is_some() { Op::Add } else { Op::Cast });
         let (target, round) = (Some(Use { task: usize::MAX, layout }), tasks[source.task].round);

@@ -14,21 +14,19 @@ pub enum Isa {
 impl Isa {
     /// Whether this machine has it.
     pub fn is_available(self) -> bool {
-        #[cfg(target_arch = "x86_64")]
-        {
-            use std::arch::is_x86_feature_detected as has;
-            let avx2 = has!("avx2") && has!("fma") && has!("f16c");
-            let avx512 =
-                has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
-            match self {
-                Self::Portable => true,
-                Self::Avx2 => avx2,
-                Self::Avx512 => avx2 && avx512,
+        cfg_select! {
+            target_arch = "x86_64" => {
+                use std::arch::is_x86_feature_detected as has;
+                let avx2 = has!("avx2") && has!("fma") && has!("f16c");
+                let avx512 =
+                    has!("avx512f") && has!("avx512bw") && has!("avx512dq") && has!("avx512vl");
+                match self {
+                    Self::Portable => true,
+                    Self::Avx2 => avx2,
+                    Self::Avx512 => avx2 && avx512,
+                }
             }
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        {
-            self == Self::Portable
+            _ => self == Self::Portable,
         }
     }
 }

@@ -50,15 +50,14 @@ impl Sequence {
 impl Executable for Sequence {
     fn run(&self, slots: &mut [Buffer], scalars: &[u64]) -> Result<(), Error> {
         self.demands.check(slots, scalars, Block::len)?;
-        let mut addresses = SmallVec::<[Address; 64]>::new();
+        let mut addresses = SmallVec::<Address, 64>::new();
         for buffer in slots.iter() {
             addresses.push(Address(buffer.storage::<Block>()?.as_ptr()));
         }
         let slots = &addresses[..];
         let run = |steps: &[Step], threads: &Threads| {
             steps.iter().try_for_each(|step| {
-                let scalars: SmallVec<[u64; 32]> =
-                    step.scalars.iter().map(|&n| scalars[n]).collect();
+                let scalars: SmallVec<u64, 32> = step.scalars.iter().map(|&n| scalars[n]).collect();
                 // SAFETY: the demands were checked, which also keeps strands out of each other's
                 // memory, and pooled blocks have the overread behind them.
                 unsafe {

@@ -96,7 +96,7 @@ impl Share {
 
     fn claim(&self, from: End) -> Option<usize> {
         let mut index = 0;
-        let claimed = self.unclaimed.fetch_update(Acquire, Relaxed, |range| {
+        let claimed = self.unclaimed.try_update(Acquire, Relaxed, |range| {
             let (first, end) = (range as u32, (range >> 32) as u32);
             let rest;
             (index, rest) = match from {

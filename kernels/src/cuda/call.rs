@@ -14,7 +14,7 @@ pub struct Call {
     pub groups: u32,
     pub workgroup: u32,
     /// The kernel's parameter. The driver copies it, so changing it affects nothing that is queued.
-    pub arguments: SmallVec<[u32; 32]>,
+    pub arguments: SmallVec<u32, 32>,
 }
 
 /// Where calls go.

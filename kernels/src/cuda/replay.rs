@@ -89,7 +89,7 @@ impl Executable for Replay {
         self.demands.check(slots, scalars, |storage: &Storage| storage.bytes)?;
         let scratch = self.scratch.iter().map(|&bytes| self.pool.allocate(bytes));
         let scratch: Vec<Storage> = scratch.collect::<Result<_, _>>()?;
-        let mut addresses = SmallVec::<[u64; 64]>::new();
+        let mut addresses = SmallVec::<u64, 64>::new();
         for slot in &slots[..self.first_scratch] {
             addresses.push(slot.storage::<Storage>()?.buffer);
         }

@@ -4,7 +4,6 @@ use super::shader::{Binding, Memory, Statement};
 use super::{Dispatch, Shader};
 use crate::DType;
 use crate::ir::{Instr, Ty, Value};
-use smallvec::smallvec;
 
 impl Dispatch {
     /// The shader with the buffers of `order`: their slots, and whether each is bound for writing.
@@ -36,10 +35,9 @@ impl Shader {
     /// An automatic layout leaves out what a shader never mentions, so this reads one element.
     fn add_idle_buffer(&mut self, is_written: bool) {
         let memory = Memory::Buffer(self.buffers.len() as u32, DType::F32);
-        self.buffers.push(Binding { dtypes: smallvec![DType::F32], is_written, is_vector: false });
+        self.buffers.push(Binding { dtypes: [DType::F32].into(), is_written, is_vector: false });
         let [index, element] = [0, 1].map(|next| Value(self.values.len() as u32 + next));
         self.values.extend([(Instr::Const(0), Ty::U32), (Instr::Load(0), Ty::F32)]);
-        self.body
-            .extend([Statement::Let(index), Statement::Load(memory, index, smallvec![element])]);
+        self.body.extend([Statement::Let(index), Statement::Load(memory, index, [element].into())]);
     }
 }

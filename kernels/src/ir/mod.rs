@@ -13,7 +13,7 @@ pub use builder::{Builder, IntoVal, Val};
 pub use stages::{Link, Stage};
 
 use crate::DType;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 /// The type of a value in a register.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
@@ -226,8 +226,8 @@ pub enum Instr {
 
 impl Instr {
     /// The values that this instruction reads.
-    pub fn operands(self) -> SmallVec<[Value; 3]> {
-        let mut operands = smallvec![];
+    pub fn operands(self) -> SmallVec<Value, 3> {
+        let mut operands = SmallVec::new();
         self.map_operands(|value| {
             operands.push(value);
             value

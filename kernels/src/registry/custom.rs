@@ -66,7 +66,7 @@ impl Arguments {
 
     /// As scalars.
     pub fn encode(&self) -> impl Iterator<Item = u64> {
-        let uniform = self.uniform.chunks_exact(8).map(bytemuck::pod_read_unaligned);
+        let uniform = self.uniform.as_chunks().0.iter().copied().map(u64::from_ne_bytes);
         let outputs = self.outputs.iter().flatten().copied();
         self.workgroups.into_iter().map(u64::from).chain(outputs).chain(uniform)
     }

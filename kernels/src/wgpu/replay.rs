@@ -62,7 +62,7 @@ struct State {
     /// For each place, whether the uniform has those.
     is_written: [bool; AT_ONCE],
     /// For each step, by the numbers of its buffers and the place.
-    bind_groups: Vec<Cache<SmallVec<[u64; 8]>, wgpu::BindGroup>>,
+    bind_groups: Vec<Cache<SmallVec<u64, 8>, wgpu::BindGroup>>,
 }
 
 impl Replay {
@@ -121,7 +121,7 @@ impl Run {
         for (step, cache) in self.commands.steps[steps.clone()].iter().zip(&mut bind_groups[steps])
         {
             let numbers = step.slots.iter().map(|&slot| self.buffers[slot].0);
-            let key: SmallVec<[u64; 8]> = numbers.chain([place as u64]).collect();
+            let key: SmallVec<u64, 8> = numbers.chain([place as u64]).collect();
             if cache.get(&key).is_none() {
                 cache.insert(key.clone(), self.bind(step, place * words.len()), 1);
             }

@@ -5,7 +5,7 @@ use crate::graph::{Backward, Words};
 use crate::ops::dropout::Dropout;
 use crate::{DType, Result, Tensor, no_grad};
 use fusegrad_kernels::Shape;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use std::sync::Arc;
 
 #[derive(Clone, Copy)]
@@ -50,7 +50,7 @@ impl Tile {
         let result = stacked(dropped.as_ref().unwrap_or(&weights), keys)?.matmul(values);
 
         let bias = mask.filter(|mask| mask.is_tracked());
-        let mut kept: SmallVec<[&Tensor; 7]> = smallvec![&stacked_queries, keys, values];
+        let mut kept: SmallVec<&Tensor, 7> = [&stacked_queries, keys, values].into();
         kept.extend(bias.into_iter().chain([&result, &weights]).chain(&dropped));
         let (scale, has_bias) = (self.scale, bias.is_some());
         let result = result.with_gradients(&kept, || {
@@ -115,7 +115,7 @@ impl Tile {
     /// The weights after dropout, if there is any.
     pub fn dropped(self, weights: &Tensor) -> Result<Option<Tensor>> {
         let Some(dropout) = self.dropout else { return Ok(None) };
-        let mut rows = Shape::from_slice(weights.shape()?);
+        let mut rows = Shape::from(weights.shape()?);
         let count = std::mem::replace(rows.last_mut().expect("weights have two axes"), self.width);
         let keys = self.first_key..self.first_key + count;
         let positions = Tensor::positions(&rows, weights.device()?)?.slice(-1, keys);
@@ -126,7 +126,7 @@ impl Tile {
 /// `x` with the heads of `shared`: those that share one of them are stacked into a taller matrix.
 /// So keys and values are not repeated, and their gradients need no sum.
 pub fn stacked(x: &Tensor, shared: &Tensor) -> Result<Tensor> {
-    let (mut shape, shared) = (Shape::from_slice(x.shape()?), shared.shape()?);
+    let (mut shape, shared) = (Shape::from(x.shape()?), shared.shape()?);
     match shape.len().checked_sub(3) {
         Some(heads) if shape[heads] != shared[heads] => {
             shape[heads + 1] *= shape[heads] / shared[heads];
@@ -139,7 +139,7 @@ pub fn stacked(x: &Tensor, shared: &Tensor) -> Result<Tensor> {
 
 /// The reverse of [`stacked`]: `x` with the heads and rows of `model`.
 pub fn unstacked(x: Tensor, model: &Tensor) -> Result<Tensor> {
-    let (mut shape, last) = (Shape::from_slice(model.shape()?), x.rank()? - 1);
+    let (mut shape, last) = (Shape::from(model.shape()?), x.rank()? - 1);
     shape[last] = x.shape()?[last];
     Ok(if shape[..] == *x.shape()? { x } else { x.reshape(shape) })
 }

@@ -293,7 +293,7 @@ mod tests {
         drop(pool.allocate(100).unwrap());
         for size in [usize::MAX, usize::MAX - 64, usize::MAX / 2, usize::MAX >> 18] {
             let error = pool.allocate(size).err();
-            assert!(matches!(error, Some(Error::OutOfMemory { bytes }) if bytes == size));
+            std::assert_matches!(error, Some(Error::OutOfMemory { bytes }) if bytes == size);
         }
         assert_eq!(pool.state().held_bytes, 0);
         assert_eq!(pool.usage(), Usage { bytes_in_use: 0, peak_bytes: 100, bytes_allocated: 100 });

@@ -13,11 +13,11 @@ pub const HUGE_PAGE: usize = 2 << 20;
 
 pub fn exceeds_machine(bytes: usize) -> bool {
     let memory = RefreshKind::nothing().with_memory(MemoryRefreshKind::everything());
-    let system = System::new_with_specifics(memory);
     // Zero stands for unknown.
-    if system.total_memory() == 0 {
+    let Some(system) = System::new_with_specifics(memory).ok().filter(|it| it.total_memory() > 0)
+    else {
         return false;
-    }
+    };
     // A container may have less than its machine.
     let total = system.cgroup_limits().map_or(system.total_memory(), |limits| limits.total_memory);
     bytes as u64 > total + system.total_swap()

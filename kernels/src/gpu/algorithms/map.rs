@@ -10,9 +10,7 @@ pub fn map(launch: &Launch, program: &Program, chooser: &Chooser<'_>) -> Dispatc
     let (shape, count) = (launch.shape(), launch.outputs[0].layout.count());
     // A last vector that is not full reads padding, which only whole accesses may.
     let is_whole_access = |input: &Operand| {
-        input.place == Place::Position
-            || input.layout.strides == [0].into()
-            || is_vectorizable(input)
+        input.place == Place::Position || input.layout.strides == [0] || is_vectorizable(input)
     };
     let is_vector = launch.outputs.iter().all(is_vectorizable)
         && (shape[shape.len() - 1] % 4 == 0

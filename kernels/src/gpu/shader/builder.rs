@@ -68,13 +68,12 @@ impl ShaderBuilder {
         ty: Ty,
         count: usize,
         statement: impl FnOnce(&[Value]) -> Statement,
-    ) -> SmallVec<[Val<'_>; 4]> {
+    ) -> SmallVec<Val<'_>, 4> {
         self.define_values();
-        let results: SmallVec<[Val; 4]> =
-            (0..count).map(|_| self.values.load(ty.dtype())).collect();
+        let results: SmallVec<Val, 4> = (0..count).map(|_| self.values.load(ty.dtype())).collect();
         self.defined.set(self.values.len());
         self.push(statement(
-            &results.iter().map(|result| result.value()).collect::<SmallVec<[_; 4]>>(),
+            &results.iter().map(|result| result.value()).collect::<SmallVec<_, 4>>(),
         ));
         results
     }
@@ -185,7 +184,7 @@ impl ShaderBuilder {
         memory: Memory,
         index: Val<'s>,
         count: usize,
-    ) -> SmallVec<[Val<'s>; 4]> {
+    ) -> SmallVec<Val<'s>, 4> {
         let ty = self.access(memory, count, false);
         self.results(ty, count, |values| Statement::Load(memory, index.value(), values.into()))
     }
@@ -208,7 +207,7 @@ impl ShaderBuilder {
         memory: Memory,
         index: Val<'_>,
         transposes: bool,
-    ) -> SmallVec<[Val<'_>; 4]> {
+    ) -> SmallVec<Val<'_>, 4> {
         self.results(Ty::U32, 4, |fragments| Statement::LoadFragments {
             memory,
             index: index.value(),
@@ -222,7 +221,7 @@ impl ShaderBuilder {
         dtype: DType,
         factors: &[Val<'_>],
         addends: &[Val<'_>],
-    ) -> SmallVec<[Val<'_>; 4]> {
+    ) -> SmallVec<Val<'_>, 4> {
         self.results(Ty::F32, 4, |sums| Statement::MultiplyFragments {
             dtype,
             factors: from_fn(|n| factors[n].value()),

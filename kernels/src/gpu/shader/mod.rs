@@ -36,7 +36,7 @@ pub struct Shader {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Binding {
     /// The types that it is accessed as, which have one size unless halves are read in pairs.
-    pub dtypes: SmallVec<[DType; 2]>,
+    pub dtypes: SmallVec<DType, 2>,
     /// Whether it is stored to.
     pub is_written: bool,
     /// Whether some access takes four elements. If so, every store does.
@@ -63,9 +63,9 @@ pub enum Statement {
     Lane(Value),
     /// Defines the values as consecutive elements from a `U32` index, which is a multiple of their
     /// number. That is 1 or 4, or in a shared array also 2.
-    Load(Memory, Value, SmallVec<[Value; 4]>),
+    Load(Memory, Value, SmallVec<Value, 4>),
     /// The reverse of `Load`.
-    Store(Memory, Value, SmallVec<[Value; 4]>),
+    Store(Memory, Value, SmallVec<Value, 4>),
     /// Defines the value as what the numbered variable holds.
     Get(Value, u32),
     /// Sets the numbered variable.

@@ -6,10 +6,11 @@ use super::{Memory, ShaderBuilder, Variable};
 
 use crate::ir::{Program, Val};
 use crate::{Layout, Operand, Place};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
+use std::iter::repeat_n;
 
 /// The elements that one lane has of an operand.
-pub type Lanes<'s> = SmallVec<[Val<'s>; 4]>;
+pub type Lanes<'s> = SmallVec<Val<'s>, 4>;
 
 fn last_stride(layout: &Layout) -> isize {
     layout.strides.last().copied().unwrap_or(0)
@@ -75,7 +76,7 @@ impl ShaderBuilder {
             }
         };
         if width > 1 && last_stride(&input.layout) == 0 {
-            smallvec![element(0); width]
+            repeat_n(element(0), width).collect()
         } else if width > 1 && input.place != Place::Position && is_vectorizable(input) {
             self.load(self.memory(input), self.address(&input.layout, index), width)
         } else {

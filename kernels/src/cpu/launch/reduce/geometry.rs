@@ -5,6 +5,7 @@ use crate::cpu::launch::pass::{Axes, Port};
 use crate::cpu::launch::{move_axis, row_axis, task_count};
 use crate::ir::Instr;
 use crate::{Launch, Shape};
+use std::iter::repeat_n;
 
 /// The longest piece when vectors run along a row. Its lanes each add up a few dozen elements.
 const PIECE_ALONG_ROW: usize = 2048;
@@ -129,7 +130,7 @@ impl Geometry {
 
     /// The first index of a block, and its number of rows.
     pub fn block(&self, number: usize) -> (Shape, usize) {
-        let mut origin = Shape::from_elem(0, self.shape.len());
+        let mut origin = Shape::from_iter(repeat_n(0, self.shape.len()));
         let count = locate(&self.shape[..self.kept], self.block_rows, number, &mut origin);
         (origin, count)
     }

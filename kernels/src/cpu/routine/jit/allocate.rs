@@ -7,7 +7,7 @@ use super::graph::{Address, Graph, Id, Kind, Node};
 use super::homes::Homes;
 use super::opcodes::{Class, Memory, Op};
 use iced_x86::Code;
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 const NEVER: u32 = u32::MAX;
 
@@ -41,7 +41,7 @@ pub struct Allocator<'a> {
     /// The position of the instruction being emitted. What it reads cannot be evicted.
     position: u32,
     /// What that instruction reads, each with the position of the reader after it.
-    reads: SmallVec<[(Id, u32); 4]>,
+    reads: SmallVec<(Id, u32), 4>,
 }
 
 impl<'a> Allocator<'a> {
@@ -128,12 +128,12 @@ impl<'a> Allocator<'a> {
     }
 
     fn compute(&mut self, node: &Node, op: Op, mask: Option<u8>, immediate: Option<u8>) -> u8 {
-        let mut sources: SmallVec<[Id; 3]> = node.sources.into_iter().flatten().collect();
+        let mut sources: SmallVec<Id, 3> = node.sources.into_iter().flatten().collect();
         let memory = op.encoding().memory;
         if memory == Memory::Either && self.register_of(sources[0]).is_none() {
             sources.swap(0, 1);
         }
-        let mut places: SmallVec<[Place; 3]> = smallvec![Place::Register(0)];
+        let mut places: SmallVec<Place, 3> = [Place::Register(0)].into();
         for (index, &source) in sources.iter().enumerate() {
             let may_be_in_memory = index + 1 == sources.len() && memory != Memory::Never;
             places.push(match may_be_in_memory && self.graph[source].class == Class::Vector {

@@ -61,8 +61,8 @@ fn timing(instr: Instr) -> (usize, usize) {
 struct Dependencies {
     is_hoisted: Vec<bool>,
     /// The distinct operands of each value, the deepest last.
-    operands: Vec<SmallVec<[Value; 3]>>,
-    users: Vec<SmallVec<[Value; 4]>>,
+    operands: Vec<SmallVec<Value, 3>>,
+    users: Vec<SmallVec<Value, 4>>,
     uses: Vec<usize>,
     /// The registers that each value takes.
     sizes: Vec<usize>,

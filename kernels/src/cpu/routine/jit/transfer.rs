@@ -7,7 +7,6 @@ use super::vectors::{Parts, halves, move_op, part};
 use crate::DType;
 use crate::cpu::routine::stage::Stage;
 use crate::ir::{Compare, Fold, Ty};
-use smallvec::smallvec;
 
 /// The columns that one pass through a block covers.
 #[derive(Clone, Copy)]
@@ -42,7 +41,7 @@ impl Graph {
     }
 
     fn words(&mut self, words: [u32; 16]) -> Parts {
-        smallvec![self.constant(bytemuck::cast(words), View::Full)]
+        [self.constant(bytemuck::cast(words), View::Full)].into()
     }
 
     /// The value at `address`, in every lane.
@@ -210,7 +209,7 @@ impl Graph {
             (Op::Shuffle32, SWAP_PAIRS, true),
             (Op::Shuffle32, SWAP_NEIGHBOURS, !ty.is_wide()),
         ];
-        let mut total: Parts = smallvec![total];
+        let mut total: Parts = [total].into();
         for (shuffle, control, _) in steps.into_iter().filter(|&(.., applies)| applies) {
             let others = self.op_with(shuffle, &[&total], control);
             total = self.fold(fold, ty, &total, &others);

@@ -5,11 +5,11 @@ use super::graph::{Graph, Id, Kind};
 use super::opcodes::{Fused, Op, Target, View};
 use crate::cpu::routine::stage::Stage;
 use crate::ir::{Binary, Compare, Fold, Ty, Unary};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 /// The registers of a value: one for each vector, or two if it is 64 bits wide. A value that is
 /// the same in every vector lists them once. A mask is as wide as the type that it is used with.
-pub type Parts = SmallVec<[Id; 8]>;
+pub type Parts = SmallVec<Id, 8>;
 
 /// The register at `index`, with the list repeated as needed.
 pub fn part(parts: &[Id], index: usize) -> Id {
@@ -41,11 +41,12 @@ impl Graph {
 
     /// `bits` in every lane.
     pub fn splat(&mut self, ty: Ty, bits: u64) -> Parts {
-        smallvec![match ty {
+        [match ty {
             Ty::Bool => self.constant([bits.wrapping_neg(); 8], View::Mask),
             Ty::F64 | Ty::I64 => self.constant([bits; 8], View::Full),
             Ty::F32 | Ty::I32 | Ty::U32 => self.constant([bits << 32 | bits; 8], View::Full),
         }]
+        .into()
     }
 
     pub fn unary(&mut self, op: Unary, ty: Ty, a: &[Id]) -> Parts {

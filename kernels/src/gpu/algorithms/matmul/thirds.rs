@@ -96,7 +96,7 @@ fn multiply<'s>(s: &'s ShaderBuilder, blocks: [&[Val<'s>]; 2]) -> Vec<Val<'s>> {
     let zero = s.values.bits(Ty::F32, 0);
     let mut products = vec![zero; SQUARE];
     for row in [0, 2] {
-        let mut fragments = vec![Lanes::from_elem(zero, 4); BLOCK];
+        let mut fragments = vec![Lanes::from([zero; 4]); BLOCK];
         for [a, b] in TERMS {
             for (column, sums) in fragments.iter_mut().enumerate() {
                 let rows = [0, 1].map(|pair| [left[row][pair][a], left[row + 1][pair][a]]);

@@ -6,7 +6,7 @@ use crate::gpu::choose::{BUSY_LANES, Teams};
 use crate::gpu::shader::{Lanes, Memory, ShaderBuilder, Variable};
 use crate::ir::{Fold, Link, Stage, Ty, Val, Value};
 use rustc_hash::FxHashMap;
-use smallvec::smallvec;
+use std::iter::repeat_n;
 
 /// A loop over a row has the loads of so many rounds in flight, if its program has no more than so many
 /// instructions. Few rows leave too few lanes to hide their latency.
@@ -89,7 +89,7 @@ impl<'s> Team<'s> {
                         self.s.write(partials, &index, &[pack(total, partials.dtype.ty())])
                     });
                 }
-                self.known.insert(result, smallvec![total]);
+                self.known.insert(result, [total].into());
                 self.folds_done += 1;
             }
         }
@@ -219,7 +219,9 @@ impl<'s> Team<'s> {
                 loaded.unwrap_or_else(|| s.read(&launch.inputs[*input], index, width))
             }
             Link::Elements(value) => self.known[value].clone(),
-            Link::Row(value) | Link::Fold(_, value) => smallvec![self.known[value][0]; width],
+            Link::Row(value) | Link::Fold(_, value) => {
+                repeat_n(self.known[value][0], width).collect()
+            }
         });
         inputs.collect()
     }
