@@ -37,10 +37,10 @@ impl Isa {
 )]
 #[strum(ascii_case_insensitive)]
 pub enum CpuPath {
-    /// The tile interpreter, on the build's baseline instructions.
+    /// The interpreter, on the build's baseline instructions.
     #[strum(serialize = "portable")]
     Portable,
-    /// The tile interpreter on AVX2.
+    /// The interpreter on AVX2.
     #[strum(serialize = "avx2-interpreter")]
     Avx2Interpreter,
     /// The same, with products on AVX-512.

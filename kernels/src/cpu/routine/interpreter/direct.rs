@@ -1,19 +1,20 @@
-//! Which values are read from their input, or computed into their output, without a copy in scratch.
+//! Which streams are read from their input, or computed into their output, without a copy in scratch.
 
-use super::layout::Slot;
+use super::translate::Translation;
 use crate::DType;
 use crate::cpu::routine::stage::Stage;
 use crate::cpu::routine::{Cursor, Write};
-use crate::ir::{Instr, Program};
+use crate::ir::Program;
 
 /// A set of cursors, as bits. Any beyond the first 63 are always copied.
 pub type Cursors = u64;
 
-/// The cursor of a value that has none. It is in no set.
-pub const NONE: u8 = 63;
+/// The cursor of a stream that has none. It is in no set.
+const NONE: usize = 63;
 
 /// The cursors whose elements are lanes as they lie.
 pub struct Direct {
+    of_streams: Vec<usize>,
     /// Each with the size of its elements, and whether it must lie apart from all on the other side.
     candidates: Vec<(usize, usize, bool)>,
     inputs: usize,
@@ -21,34 +22,38 @@ pub struct Direct {
 }
 
 impl Direct {
-    /// Gives the slot of each such value its cursor.
-    pub fn assign(program: &Program, writes: &[Write], slots: &mut [Slot]) -> Self {
+    pub fn new(program: &Program, writes: &[Write], code: &Translation) -> Self {
         let inputs = program.inputs.len();
         let accumulators = writes.iter().filter(|write| matches!(write, Write::Accumulate(_)));
-        let (first_output, mut candidates) = (inputs + accumulators.count(), Vec::new());
-        let mut offer = |slot: &mut Slot, cursor: usize, dtype: DType, must_be_apart: bool| {
-            let is_free = slot.stage == Stage::Column && slot.cursor == NONE;
-            if is_free && dtype.size() >= 4 && cursor < NONE.into() {
-                slot.cursor = cursor as u8;
+        let first_output = inputs + accumulators.count();
+        let (mut of_streams, mut candidates) = (vec![NONE; code.streams.len()], Vec::new());
+        let mut offer = |stream: usize, cursor: usize, dtype: DType, must_be_apart: bool| {
+            let is_free = code.streams[stream].stage == Stage::Column && of_streams[stream] == NONE;
+            if is_free && dtype.size() >= 4 && cursor < NONE {
+                of_streams[stream] = cursor;
                 candidates.push((cursor, dtype.size(), must_be_apart));
             }
         };
-        for (index, &(instr, _)) in program.instrs.iter().enumerate() {
-            if let Instr::Load(input) = instr {
+        for (stream, input) in code.streams.iter().map(|stream| stream.input).enumerate() {
+            if let Some(input) = input {
                 // Outputs are copied out last, and one in its place may come first.
-                let is_output = program.outputs.iter().any(|output| output.0.index() == index);
-                offer(&mut slots[index], input as usize, program.inputs[input as usize], is_output);
+                offer(stream, input, program.inputs[input], code.outputs.contains(&stream));
             }
         }
-        for (cursor, (&(value, dtype), write)) in
-            (first_output..).zip(program.outputs.iter().zip(writes))
-        {
-            // An input in its place may be read again by a later step.
-            if matches!(write, Write::Dense | Write::Stream) {
-                offer(&mut slots[value.index()], cursor, dtype, true);
+        for (output, (&stream, write)) in code.outputs.iter().zip(writes).enumerate() {
+            // An input in its place may be read again by a later op.
+            if matches!(write, Write::Dense | Write::Stream) && code.streams[stream].input.is_none()
+            {
+                offer(stream, first_output + output, program.outputs[output].1, true);
             }
         }
-        Self { candidates, inputs, first_output }
+        Self { of_streams, candidates, inputs, first_output }
+    }
+
+    /// The cursor at which a stream lies, if that is one of `direct`.
+    #[inline(always)]
+    pub fn cursor(&self, stream: usize, direct: Cursors) -> Option<usize> {
+        Some(self.of_streams[stream]).filter(|cursor| direct >> cursor & 1 == 1)
     }
 
     /// Those that are direct in a tile of one row, and in a tile of several rows of so many columns.

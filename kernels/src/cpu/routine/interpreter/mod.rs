@@ -1,10 +1,12 @@
-//! The tile interpreter: runs each instruction over a tile of some hundred elements before the
-//! next, so that dispatch costs little. A tile is a piece of a long row, or several short rows.
+//! The interpreter. It cuts a block into tiles: pieces of a long row, or several short rows. A tile's inputs and
+//! outputs are streams of lanes, through which the [`machine`] goes strip by strip.
 
-mod arithmetic;
 mod direct;
 mod layout;
+mod machine;
+mod operations;
 mod transfer;
+mod translate;
 mod width;
 
 use super::stage::Stage;
@@ -12,9 +14,12 @@ use super::{Cursor, Spec, Write, scratch};
 use crate::DType;
 use crate::cpu::Isa;
 use crate::ir::{Instr, Ty};
-use arithmetic::{CHUNK, Lanes, Source, mask};
 use direct::Cursors;
-use layout::{Layout, Slot, lane_bytes};
+use layout::Layout;
+use machine::STRIP_BYTES;
+use operations::mask;
+use std::slice::from_raw_parts_mut;
+use translate::Stream;
 use width::Width;
 
 /// Scratch starts with the running total of each output, in this many bytes.
@@ -77,107 +82,163 @@ impl Call<'_> {
         let Interpreter { common, rare, .. } = self.interpreter;
         let tile_rows = (common.lanes / self.columns).max(1);
         let direct = common.direct.among(self.cursors, self.columns);
+        self.prepare(common);
         for row in (0..self.rows).step_by(tile_rows) {
             for column in (0..self.columns).step_by(common.lanes) {
                 let rows = tile_rows.min(self.rows - row);
                 let columns = common.lanes.min(self.columns - column);
-                // Steps take whole chunks, which must not reach past the tile.
-                let is_whole = (rows * columns).is_multiple_of(CHUNK);
-                let direct = if is_whole { direct[usize::from(rows > 1)] } else { 0 };
+                let direct = direct[usize::from(rows > 1)];
                 let mut tile = Tile { row, rows, column, columns, direct };
-                let outermost = match (row, column) {
-                    (0, 0) => Stage::Call,
-                    (_, 0) => Stage::Row,
-                    _ => Stage::Column,
-                };
-                self.evaluate(common, outermost, tile);
+                self.evaluate(common, tile, column == 0);
                 let mut layout = common;
                 if let Some(rare) = rare.as_ref().filter(|_| self.is_rare(tile)) {
                     (layout, tile.direct) = (rare, 0);
-                    self.evaluate(rare, Stage::Call, tile);
+                    self.prepare(rare);
+                    self.evaluate(rare, tile, true);
                 }
                 self.write_outputs(layout, tile);
             }
         }
     }
 
-    /// Runs the steps of `outermost` and of the stages inside it.
-    fn evaluate(&self, layout: &Layout, outermost: Stage, tile: Tile) {
-        let width = self.interpreter.width;
-        for step in &layout.steps[layout.stage_starts[outermost as usize]..] {
-            let (result, ty) = (self.address(step.result, tile), step.result.ty);
-            let lanes = if tile.varies(step.result) { tile.lanes() } else { CHUNK };
-            match step.instr {
-                Instr::Const(bits) => self.broadcast(bits, step.result),
-                Instr::Scalar(index) => self.broadcast(self.scalars[index as usize], step.result),
-                Instr::Load(input) if tile.lies_at(step.result, input as usize) => {}
-                Instr::Load(input) => self.read_input(input as usize, step.result, tile),
-                ref instr => {
-                    let source = |slot| Source {
-                        start: self.address(slot, tile),
-                        advances: tile.varies(slot),
-                    };
-                    let [a, b, c] = step.operands;
-                    let operands = [source(a), source(b), source(c)];
-                    // SAFETY: a slot has its value's type, and holds a whole tile if that varies. So
-                    // does a direct operand, of whose tile the chunks cover no more.
-                    let lanes =
-                        unsafe { Lanes::new(result, operands, lanes.div_ceil(CHUNK), width) };
-                    match &step.coefficients[..] {
-                        [] => lanes.compute(instr, a.ty, ty),
-                        // SAFETY: each of those slots is a chunk of the result's type.
-                        offsets => unsafe { lanes.polynomial(self.scratch, offsets, ty) },
+    /// Lends `work` the machine's pointers.
+    #[inline(always)]
+    fn with_places(&self, layout: &Layout, work: impl FnOnce(&mut [*mut u8])) {
+        // SAFETY: the layout has room for them, and this is their only borrow.
+        work(unsafe {
+            from_raw_parts_mut(self.scratch.add(layout.pointers).cast(), layout.code.places)
+        });
+    }
+
+    /// Computes what is the same for the whole call.
+    fn prepare(&self, layout: &Layout) {
+        let (width, code) = (self.interpreter.width, &layout.code);
+        self.with_places(layout, |places| {
+            for (place, &offset) in places.iter_mut().zip(&layout.offsets) {
+                *place = self.scratch.wrapping_add(offset);
+            }
+            width.run(
+                #[inline(always)]
+                || {
+                    for &(place, instr, ty) in &code.uniforms {
+                        // SAFETY: the place is a strip.
+                        unsafe {
+                            *places[place as usize].cast() = [self.word(instr, ty); STRIP_BYTES / 8]
+                        };
+                    }
+                },
+            );
+            // SAFETY: these ops name only strips.
+            unsafe { machine::run(width, code.of(Stage::Call, Stage::Call), places, &[], 1) };
+        });
+    }
+
+    /// Eight bytes of lanes that hold a constant or an argument.
+    #[inline(always)]
+    fn word(&self, instr: Instr, ty: Ty) -> u64 {
+        let bits = match instr {
+            Instr::Scalar(index) => self.scalars[index as usize],
+            Instr::Const(bits) => bits,
+            _ => unreachable!("{instr:?} is not uniform"),
+        };
+        let narrow = u64::from(if ty == Ty::Bool { mask(bits != 0) } else { bits as u32 });
+        if ty.is_wide() { bits } else { narrow << 32 | narrow }
+    }
+
+    /// Fills the streams of the tile's outputs. Within a row, what is the same along it is computed once.
+    fn evaluate(&self, layout: &Layout, tile: Tile, is_new_row: bool) {
+        let (width, code) = (self.interpreter.width, &layout.code);
+        self.with_places(layout, |places| {
+            for (number, stream) in code.streams.iter().enumerate() {
+                places[number] = self.address(layout, number, tile);
+                let is_there = layout.direct.cursor(number, tile.direct).is_some()
+                    || stream.stage == Stage::Row && !is_new_row;
+                if let Some(input) = stream.input.filter(|_| !is_there) {
+                    self.read_input(input, stream, places[number], tile);
+                }
+            }
+            let is_one_row = tile.rows == 1;
+            let ops = code.of(if is_one_row { Stage::Column } else { Stage::Row }, Stage::Column);
+            let steps = &layout.steps[usize::from(!is_one_row)];
+            let (strips, rest) = (
+                tile.lanes() >> layout.strip_lanes.ilog2(),
+                tile.lanes() & (layout.strip_lanes - 1),
+            );
+            // SAFETY: a stream in scratch holds whole strips. A direct one holds the tile, whose last part is
+            // moved to scratch.
+            unsafe {
+                if is_one_row && is_new_row {
+                    machine::run(width, code.of(Stage::Row, Stage::Row), places, &[], 1);
+                }
+                machine::run(width, ops, places, steps, strips);
+                if rest == 0 || ops.is_empty() {
+                    return;
+                }
+                let ends = || self.direct_ends(layout, tile, rest);
+                for (number, end, spare, bytes) in ends() {
+                    places[number] = spare;
+                    if code.streams[number].input.is_some() {
+                        spare.copy_from_nonoverlapping(end, bytes);
                     }
                 }
-            }
-        }
-    }
-
-    fn broadcast(&self, bits: u64, slot: Slot) {
-        let address = self.scratch.wrapping_add(slot.offset);
-        // SAFETY: every slot holds a chunk.
-        unsafe {
-            match slot.ty {
-                Ty::F64 | Ty::I64 => *address.cast() = [bits; CHUNK],
-                Ty::Bool => *address.cast() = [mask(bits != 0); CHUNK],
-                Ty::F32 | Ty::I32 | Ty::U32 => *address.cast() = [bits as u32; CHUNK],
-            }
-        }
-    }
-
-    fn read_input(&self, input: usize, slot: Slot, tile: Tile) {
-        let (dtype, cursor) = (self.interpreter.inputs[input], self.cursors[input]);
-        let (width, size) = (self.interpreter.width, lane_bytes(slot.ty));
-        let is_splat = slot.stage == Stage::Row;
-        let (runs, length) = match is_splat {
-            true if tile.rows == 1 => (1, CHUNK),
-            true => (tile.rows, tile.columns),
-            false => tile.runs(cursor, dtype),
-        };
-        for run in 0..runs {
-            let row = cursor.row(tile.row + run);
-            // SAFETY: the tile lies inside the input, and fits the slot.
-            unsafe {
-                let lanes = self.address(slot, tile).add(run * length * size);
-                if is_splat {
-                    width.load(dtype, row, lanes, 1);
-                    width.fill(size, lanes, lanes, length);
-                } else {
-                    width.load(dtype, row.add(tile.column * dtype.size()), lanes, length);
+                machine::run(width, ops, places, &[], 1);
+                for (_, end, spare, bytes) in ends().filter(|it| code.streams[it.0].input.is_none())
+                {
+                    end.copy_from_nonoverlapping(spare, bytes);
                 }
+            }
+        });
+    }
+
+    /// For each direct stream: its number, its last `rest` lanes, its room in scratch, and those lanes' bytes.
+    fn direct_ends(
+        &self,
+        layout: &Layout,
+        tile: Tile,
+        rest: usize,
+    ) -> impl Iterator<Item = (usize, *mut u8, *mut u8, usize)> {
+        layout.code.streams.iter().enumerate().filter_map(move |(number, stream)| {
+            layout.direct.cursor(number, tile.direct)?;
+            let size = stream.lane_bytes();
+            let end = self.address(layout, number, tile).wrapping_add((tile.lanes() - rest) * size);
+            Some((number, end, self.scratch.wrapping_add(layout.offsets[number]), rest * size))
+        })
+    }
+
+    fn read_input(&self, input: usize, stream: &Stream, lanes: *mut u8, tile: Tile) {
+        let (dtype, cursor) = (self.interpreter.inputs[input], self.cursors[input]);
+        let (width, size) = (self.interpreter.width, stream.lane_bytes());
+        // SAFETY: the tile lies inside the input, and fits the stream, which has a spare strip.
+        unsafe {
+            if stream.stage == Stage::Column {
+                let (runs, length) = tile.runs(cursor, dtype);
+                for run in 0..runs {
+                    let from = cursor.row(tile.row + run).add(tile.column * dtype.size());
+                    width.load(dtype, from, lanes.add(run * length * size), length);
+                }
+                return;
+            }
+            let length = if tile.rows == 1 { STRIP_BYTES / size } else { tile.columns };
+            if dtype.size() == size {
+                return width.splat(size, cursor.starting_at(tile.row), lanes, [tile.rows, length]);
+            }
+            let mut lane = 0u32;
+            let widened = Cursor { start: (&raw mut lane).cast(), row_stride: 0 };
+            for row in 0..tile.rows {
+                width.load(dtype, cursor.row(tile.row + row), widened.start, 1);
+                width.splat(size, widened, lanes.add(row * length * size), [1, length]);
             }
         }
     }
 
     /// Whether the common case, which has just run, does not cover the tile.
     fn is_rare(&self, tile: Tile) -> bool {
-        let slot = self.interpreter.common.outputs[self.interpreter.outputs.len()];
-        let count = if tile.varies(slot) { tile.lanes() } else { 1 };
-        // SAFETY: the slot holds that many masks.
-        let masks =
-            unsafe { std::slice::from_raw_parts(self.address(slot, tile).cast::<u32>(), count) };
+        let Interpreter { common, outputs, width, .. } = self.interpreter;
+        let masks = self.address(common, common.code.outputs[outputs.len()], tile);
+        // SAFETY: the stream holds that many masks.
+        let masks = unsafe { std::slice::from_raw_parts(masks.cast::<u32>(), tile.lanes()) };
         let mut any = 0;
-        self.interpreter.width.run(
+        width.run(
             #[inline(always)]
             || any = masks.iter().fold(0, |any, mask| any | mask),
         );
@@ -186,30 +247,38 @@ impl Call<'_> {
 
     fn write_outputs(&self, layout: &Layout, tile: Tile) {
         let Interpreter { outputs, width, .. } = self.interpreter;
-        for (output, (&(dtype, write), &slot)) in outputs.iter().zip(&layout.outputs).enumerate() {
+        for (output, (&(dtype, write), &stream)) in
+            outputs.iter().zip(&layout.code.outputs).enumerate()
+        {
             let number = self.cursors.len() - outputs.len() + output;
-            if tile.lies_at(slot, number) {
+            if layout.direct.cursor(stream, tile.direct) == Some(number) {
                 continue;
             }
             let cursor = self.cursors[number];
-            let (lanes, size) = (self.address(slot, tile), lane_bytes(slot.ty));
-            // SAFETY: an output's slot holds a whole tile, and the tile lies inside the output.
+            let (lanes, size) =
+                (self.address(layout, stream, tile), layout.code.streams[stream].lane_bytes());
+            // SAFETY: a stream holds a whole tile, and the tile lies inside the output.
             unsafe {
-                if !tile.varies(slot) {
-                    width.fill(size, lanes, lanes, tile.lanes());
-                }
                 if let Write::Fold(op) = write {
-                    let total = self.scratch.add(output * TOTAL_BYTES);
-                    for row in 0..tile.rows {
-                        let lanes = lanes.add(row * tile.columns * size);
-                        width.fold(op, slot.ty, lanes, tile.columns, total, tile.column == 0);
-                        if tile.column + tile.columns == self.columns {
-                            width.fill(size, total, cursor.row(tile.row + row), 1);
-                        }
+                    // An input may lie in the result's place, so only the end of a row goes there.
+                    let total =
+                        Cursor { start: self.scratch.add(output * TOTAL_BYTES), row_stride: 0 };
+                    let is_whole = tile.columns == self.columns;
+                    let totals = if is_whole { cursor.starting_at(tile.row) } else { total };
+                    width.fold(
+                        op,
+                        dtype.ty(),
+                        lanes,
+                        [tile.rows, tile.columns],
+                        totals,
+                        tile.column == 0,
+                    );
+                    if !is_whole && tile.column + tile.columns == self.columns {
+                        width.store(dtype, total.start, cursor.row(tile.row), 1);
                     }
                 } else if let Write::Accumulate(op) = write {
                     let totals = cursor.start.add(tile.column * size);
-                    width.accumulate(op, slot.ty, lanes, [tile.rows, tile.columns], totals);
+                    width.accumulate(op, dtype.ty(), lanes, [tile.rows, tile.columns], totals);
                 } else {
                     let (runs, length) = tile.runs(cursor, dtype);
                     for run in 0..runs {
@@ -221,32 +290,20 @@ impl Call<'_> {
         }
     }
 
+    /// Where a stream's first lane lies.
     #[inline(always)]
-    fn address(&self, slot: Slot, tile: Tile) -> *mut u8 {
-        if !tile.is_direct(slot) {
-            return self.scratch.wrapping_add(slot.offset);
-        }
-        let row = self.cursors[usize::from(slot.cursor)].row(tile.row);
-        row.wrapping_add(tile.column * lane_bytes(slot.ty))
+    fn address(&self, layout: &Layout, stream: usize, tile: Tile) -> *mut u8 {
+        let Some(cursor) = layout.direct.cursor(stream, tile.direct) else {
+            return self.scratch.wrapping_add(layout.offsets[stream]);
+        };
+        let size = layout.code.streams[stream].lane_bytes();
+        self.cursors[cursor].row(tile.row).wrapping_add(tile.column * size)
     }
 }
 
 impl Tile {
     fn lanes(self) -> usize {
         self.rows * self.columns
-    }
-
-    fn is_direct(self, slot: Slot) -> bool {
-        self.direct >> slot.cursor & 1 == 1
-    }
-
-    fn lies_at(self, slot: Slot, cursor: usize) -> bool {
-        self.is_direct(slot) && usize::from(slot.cursor) == cursor
-    }
-
-    /// Whether the slot's value differs across the tile. If not, only one chunk of it is computed.
-    fn varies(self, slot: Slot) -> bool {
-        slot.stage > if self.rows == 1 { Stage::Row } else { Stage::Call }
     }
 
     /// The number and length of the runs of consecutive elements that the tile has in an operand.
@@ -257,6 +314,10 @@ impl Tile {
 }
 
 impl Cursor {
+    fn starting_at(self, row: usize) -> Self {
+        Self { start: self.row(row), ..self }
+    }
+
     fn row(self, row: usize) -> *mut u8 {
         self.start.wrapping_offset(row as isize * self.row_stride)
     }

@@ -1,12 +1,16 @@
 //! Moves elements between their storage and lanes, one run of consecutive elements at a time.
 
-use super::arithmetic::{CHUNK, mask};
+use super::operations::mask;
 use super::width::Width;
 use crate::DType;
+use crate::cpu::routine::Cursor;
 use crate::ir::{Fold, Ty};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
+
+/// The lanes that one turn of a fold handles.
+const CHUNK: usize = 16;
 
 /// Evaluates `$body` with `$f` as the step of the fold on lanes of that type.
 macro_rules! with_fold {
@@ -99,52 +103,63 @@ impl Width {
         );
     }
 
-    /// Sets `count` lanes of `lane_bytes` each to the one at `from`.
+    /// Fills rows of lanes, which follow each other, each with the one lane that `from` has for it.
     ///
     /// # Safety
-    /// Both pointers are aligned and valid, for one lane and for `count`.
-    pub unsafe fn fill(self, lane_bytes: usize, from: *const u8, to: *mut u8, count: usize) {
+    /// Both are aligned and valid for their rows, `to` also for a chunk behind them. They do not overlap.
+    pub unsafe fn splat(self, lane_bytes: usize, from: Cursor, to: *mut u8, shape: [usize; 2]) {
         // SAFETY: the caller's promise.
         unsafe {
-            if lane_bytes == 8 {
-                let value = from.cast::<u64>().read();
-                self.run(
-                    #[inline(always)]
-                    || from_raw_parts_mut(to.cast(), count).fill(value),
-                );
-            } else {
-                let value = from.cast::<u32>().read();
-                self.run(
-                    #[inline(always)]
-                    || from_raw_parts_mut(to.cast(), count).fill(value),
-                );
+            match lane_bytes {
+                8 => self.splat_rows::<u64>(from, to.cast(), shape),
+                _ => self.splat_rows::<u32>(from, to.cast(), shape),
             }
         }
     }
 
-    /// Folds `count` lanes into the one at `total`, which is ignored if this run `is_first`.
+    unsafe fn splat_rows<T: Copy>(self, from: Cursor, to: *mut T, [rows, columns]: [usize; 2]) {
+        self.run(
+            #[inline(always)]
+            move || {
+                for row in 0..rows {
+                    // SAFETY: as for `splat`. What reaches into the next row is overwritten in turn.
+                    unsafe {
+                        let (value, to) = (*from.row(row).cast::<T>(), to.add(row * columns));
+                        from_raw_parts_mut(to.cast(), columns.div_ceil(CHUNK)).fill([value; CHUNK]);
+                    }
+                }
+            },
+        );
+    }
+
+    /// Folds each of the rows of lanes, which follow each other, into its lane of `totals`. What that held
+    /// is ignored if these lanes are the row's first.
     ///
     /// # Safety
-    /// Both pointers are aligned and valid, for `count` lanes and for one.
+    /// Both are aligned and valid for their rows.
     pub unsafe fn fold(
         self,
         op: Fold,
         ty: Ty,
         from: *const u8,
-        count: usize,
-        total: *mut u8,
+        [rows, columns]: [usize; 2],
+        totals: Cursor,
         is_first: bool,
     ) {
+        let size = ty.dtype().size();
         // SAFETY: the caller's promise.
         unsafe {
-            with_fold!(op, ty, |f| {
-                let (lanes, total) = (from_raw_parts(from.cast(), count), total.cast());
-                let before = (!is_first).then(|| std::ptr::read(total));
-                self.run(
-                    #[inline(always)]
-                    || std::ptr::write(total, fold_run(lanes, before, f)),
-                );
-            })
+            with_fold!(op, ty, |f| self.run(
+                #[inline(always)]
+                move || {
+                    for row in 0..rows {
+                        let lanes = from_raw_parts(from.add(row * columns * size).cast(), columns);
+                        let total = totals.row(row).cast();
+                        let before = (!is_first).then(|| std::ptr::read(total));
+                        std::ptr::write(total, fold_run(lanes, before, f));
+                    }
+                },
+            ))
         }
     }
 

@@ -1,4 +1,4 @@
-//! Compiles each of the interpreter's loops for the build's baseline, and on x86-64 for AVX2 too.
+//! Compiles the interpreter's machine and loops for the build's baseline, and on x86-64 for AVX2 too.
 
 use crate::cpu::{Isa, features};
 
@@ -16,6 +16,11 @@ pub struct Width {
 impl Width {
     pub fn of(isa: Isa) -> Self {
         Self { has_avx2: isa != Isa::Portable && Isa::Avx2.is_available() }
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    pub fn has_avx2(self) -> bool {
+        self.has_avx2
     }
 
     /// Calls `body`, as [`features`] says.
