@@ -71,6 +71,18 @@ fn reductions_large_enough_for_threads() {
 }
 
 #[test]
+fn a_reduction_whose_result_decides_nothing_stores_one_element_for_each_row() {
+    at_each_level(|device| {
+        for (length, rows) in [(16_384, 1), (10_000, 3), (100, 300)] {
+            let x = upload(&vec![1.0; length * rows], &[length, rows], F32, device);
+            let either = upload(&[7.0], &[], F32, device);
+            assert_values(&x.sum(0).gt(0).select(&either, &either), &vec![7.0; rows]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn few_long_rows_take_in_each_element_once() {
     let device = device();
     for (rows, length) in [(1, 16_384), (1, 70_001), (2, 8_447), (3, 5_505), (10, 1_663), (32, 519)]

@@ -24,6 +24,7 @@ pub struct Deal {
 
 impl Deal {
     /// For a launch with a single fold. If it gains, its inputs get the shape of the hands, which is returned.
+    /// Its outputs, and so its own shape, stay those of the rows.
     pub fn apply(launch: &mut Launch) -> Option<(Self, Shape)> {
         let [rows, length] = *launch.shape() else { return None };
         let is_dealable = |input: &Operand| match input.layout.strides[..] {

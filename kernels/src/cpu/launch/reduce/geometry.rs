@@ -44,8 +44,10 @@ impl Geometry {
     pub fn new(launch: &Launch, threads: usize) -> (Self, Launch) {
         let (mut launch, kept) = launch.with_reduced_last();
         let instrs = launch.program().into_iter().flat_map(|program| &program.instrs);
-        let is_one_fold = instrs.filter(|instr| matches!(instr.0, Instr::Reduce(..))).count() <= 1
-            && !launch.outputs.iter().any(|output| output.varies(kept));
+        let folds = instrs.filter(|instr| matches!(instr.0, Instr::Reduce(..))).count();
+        let is_one_pass = folds <= 1 && !launch.outputs.iter().any(|output| output.varies(kept));
+        // A fold whose result nothing needs is gone, and only a fold brings hands back to rows.
+        let is_one_fold = is_one_pass && folds == 1;
         let (deal, dealt_shape) = is_one_fold.then(|| Deal::apply(&mut launch)).flatten().unzip();
         let along_row = deal.is_none() && runs_along_row(&launch, kept);
         let rank = launch.shape().len();
@@ -69,7 +71,7 @@ impl Geometry {
         let outer: usize = shape[..kept - 1].iter().product();
         let axes = element_axes(along_row, kept, rank);
         let hands_on =
-            !is_one_fold || launch.inputs.iter().any(|input| Port::of(input, axes).is_staged());
+            !is_one_pass || launch.inputs.iter().any(|input| Port::of(input, axes).is_staged());
         let (piece_length, block_rows);
         if along_row {
             piece_length = length.min(PIECE_ALONG_ROW);

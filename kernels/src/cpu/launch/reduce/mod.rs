@@ -48,6 +48,7 @@ struct Rows<'a> {
     context: Context<'a>,
     geometry: &'a Geometry,
     origin: Shape,
+    /// After a [`Deal`] these are hands, until they are gathered.
     count: usize,
     scratch: Address,
 }
