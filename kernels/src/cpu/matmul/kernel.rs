@@ -77,7 +77,7 @@ pub unsafe fn outer_products<V: Vector, L: Left<V::Scalar>>(
     let (vectors, width) = (step.columns.div_ceil(V::LANES), right.width / V::LANES);
     let (mut panels, mut rest) = (vectors >> width.trailing_zeros(), vectors & (width - 1));
     // Tiles of one vector take nearly as long as those of two.
-    if width == 2 && rest == 1 && panels > 0 {
+    if V::REGISTERS <= 16 && width == 2 && rest == 1 && panels > 0 {
         (panels, rest) = (panels - 1, 3);
     }
     // SAFETY: the tiles cover the step's rows and `vectors` vectors, and no more.

@@ -54,6 +54,13 @@ pub struct Spec {
     pub writes: Vec<Write>,
 }
 
+impl Spec {
+    /// How many outputs accumulate, and so have a second cursor.
+    fn accumulators(&self) -> usize {
+        self.writes.iter().filter(|write| matches!(write, Write::Accumulate(_))).count()
+    }
+}
+
 /// Where an operand's first row starts, and how many bytes on the next one does.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
@@ -111,8 +118,9 @@ impl Routine {
     ///
     /// # Safety
     /// Every input row is readable, with [`OVERREAD`] bytes behind it, and every output row is
-    /// writable and written by no other thread. An output overlaps an input only where each
-    /// element lies exactly on its counterpart.  `scalars` has every argument that the program reads.
+    /// writable and written by no other thread, an accumulator's with [`OVERWRITE`] bytes behind it. An output
+    /// overlaps an input only where each element lies exactly on its counterpart. `scalars` has every argument
+    /// that the program reads. Streamed outputs are not used before a [`fence`](Self::fence).
     pub unsafe fn run(&self, cursors: &mut [Cursor], scalars: &[u64], rows: usize, columns: usize) {
         // SAFETY: the caller's promise; `compile` checked that the machine has the instructions.
         unsafe {

@@ -3,7 +3,7 @@
 use super::translate::Translation;
 use crate::DType;
 use crate::cpu::routine::stage::Stage;
-use crate::cpu::routine::{Cursor, Write};
+use crate::cpu::routine::{Cursor, Spec, Write};
 use crate::ir::Program;
 
 /// A set of cursors, as bits. Any beyond the first 63 are always copied.
@@ -22,10 +22,9 @@ pub struct Direct {
 }
 
 impl Direct {
-    pub fn new(program: &Program, writes: &[Write], code: &Translation) -> Self {
+    pub fn new(program: &Program, spec: &Spec, code: &Translation) -> Self {
         let inputs = program.inputs.len();
-        let accumulators = writes.iter().filter(|write| matches!(write, Write::Accumulate(_)));
-        let first_output = inputs + accumulators.count();
+        let first_output = inputs + spec.accumulators();
         let (mut of_streams, mut candidates) = (vec![NONE; code.streams.len()], Vec::new());
         let mut offer = |stream: usize, cursor: usize, dtype: DType, must_be_apart: bool| {
             let is_free = code.streams[stream].stage == Stage::Column && of_streams[stream] == NONE;
@@ -40,7 +39,7 @@ impl Direct {
                 offer(stream, input, program.inputs[input], code.outputs.contains(&stream));
             }
         }
-        for (output, (&stream, write)) in code.outputs.iter().zip(writes).enumerate() {
+        for (output, (&stream, write)) in code.outputs.iter().zip(&spec.writes).enumerate() {
             // An input in its place may be read again by a later op.
             if matches!(write, Write::Dense | Write::Stream) && code.streams[stream].input.is_none()
             {

@@ -63,7 +63,7 @@ impl Layout {
                 |it: &Stream| if it.stage >= outermost { it.lane_bytes() * strip_lanes } else { 0 };
             code.streams.iter().map(step).collect()
         });
-        let direct = Direct::new(program, &spec.writes, &code);
+        let direct = Direct::new(program, spec, &code);
         Self { code, direct, lanes, strip_lanes, pointers: start, offsets, steps, end }
     }
 }

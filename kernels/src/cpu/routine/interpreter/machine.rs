@@ -24,6 +24,7 @@ pub struct Op {
     pub code: Code,
     /// Those beside the accumulator, in their order. Any strip stands for one that it lacks.
     pub operands: [Place; 2],
+    /// False only where the next op goes on with Horner's rule.
     pub is_last: bool,
     pub store: Place,
 }

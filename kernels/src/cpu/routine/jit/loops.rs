@@ -148,10 +148,9 @@ impl Loops<'_> {
     /// Leaves the zero flag set after the last row.
     fn next_row(&mut self) {
         let Spec { reads, writes, .. } = self.spec;
-        let accumulates = |write: &&Write| matches!(write, Write::Accumulate(_));
-        let first_total = reads.len() - writes.iter().filter(accumulates).count();
+        let first_total = reads.len() - self.spec.accumulators();
         let stays = |operand: usize| match operand.checked_sub(reads.len()) {
-            Some(output) => accumulates(&&writes[output]),
+            Some(output) => matches!(writes[output], Write::Accumulate(_)),
             None => operand >= first_total,
         };
         let pointers = self.assembler().pointers.clone().into_iter().enumerate();

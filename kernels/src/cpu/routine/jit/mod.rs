@@ -67,7 +67,7 @@ impl MachineCode {
 /// The same routine, with one more input for each output that accumulates.
 fn with_totals_as_inputs(spec: &Spec) -> Cow<'_, Spec> {
     let Spec { program, reads, writes } = spec;
-    if !writes.iter().any(|write| matches!(write, Write::Accumulate(_))) {
+    if spec.accumulators() == 0 {
         return Cow::Borrowed(spec);
     }
     let (builder, mut reads) = (Builder::default(), reads.clone());
