@@ -85,14 +85,18 @@ fn a_reduction_whose_result_decides_nothing_stores_one_element_for_each_row() {
 #[test]
 fn few_long_rows_take_in_each_element_once() {
     let device = device();
-    for (rows, length) in [(1, 16_384), (1, 70_001), (2, 8_447), (3, 5_505), (10, 1_663), (32, 519)]
-    {
-        let values: Vec<f64> = (0..(length + 1) * rows).map(|n| (n * n % 251) as f64).collect();
+    let dealt = [(1, 16_384), (1, 70_001), (2, 8_447), (3, 5_505), (10, 1_663), (32, 519)];
+    let in_quarters = [(1, 131_076), (1, 131_075), (3, 43_700), (100, 1_312), (40_000, 4)];
+    for (rows, length) in dealt.into_iter().chain(in_quarters) {
+        let values: Vec<f64> = (0..(length + 1) * rows).map(|n| (n * n % 127) as f64).collect();
         let column = |row: usize| values[rows + row..].iter().step_by(rows).copied();
         let sums: Vec<f64> = (0..rows).map(|row| column(row).sum()).collect();
+        let least: Vec<f64> = (0..rows).map(|row| column(row).fold(f64::MAX, f64::min)).collect();
         for &dtype in [F32, F64, I32, I64].iter().filter(|&&dtype| runs(&device, dtype)) {
             let x = upload(&values, &[length + 1, rows], dtype, &device).slice(0, 1..);
             assert_values(&x.sum(0), &sums);
+            let offsets = upload(&sums, &[rows], dtype, &device);
+            assert_values(&((&x - &offsets).min(0) + offsets), &least);
             // The largest element comes last, among those that are left over.
             let ramp = Tensor::concat([&x, &x.slice(0, ..1).full_like(300)], 0);
             eval([&ramp]).unwrap();

@@ -59,8 +59,8 @@ impl Prepared {
             Kernel::Map(program) => {
                 Self::Map(map::Map::new(launch, program, compiler, threads, streams))
             }
-            Kernel::Reduce { program, .. } => {
-                Self::Reduce(reduce::Reduce::new(launch, program, compiler, threads, streams))
+            Kernel::Reduce { .. } => {
+                Self::Reduce(reduce::Reduce::new(launch, compiler, threads, streams))
             }
             Kernel::Matmul { factors, epilogue } => {
                 Self::Product(Box::new(product::Product::new(launch, factors, epilogue, compiler)))

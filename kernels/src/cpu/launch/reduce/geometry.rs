@@ -1,6 +1,7 @@
 //! How a reduction's index space is cut into blocks of rows, and each row into pieces.
 
 use super::deal::Deal;
+use super::quarters;
 use crate::cpu::launch::pass::{Axes, Port};
 use crate::cpu::launch::{move_axis, row_axis, task_count};
 use crate::ir::Instr;
@@ -40,7 +41,7 @@ pub struct Geometry {
 }
 
 impl Geometry {
-    /// Also gives the launch with its axes in the geometry's order.
+    /// Also gives the launch as it is to run, with its axes in the geometry's order.
     pub fn new(launch: &Launch, threads: usize) -> (Self, Launch) {
         let (mut launch, kept) = launch.with_reduced_last();
         let instrs = launch.program().into_iter().flat_map(|program| &program.instrs);
@@ -48,6 +49,9 @@ impl Geometry {
         let is_one_pass = folds <= 1 && !launch.outputs.iter().any(|output| output.varies(kept));
         // A fold whose result nothing needs is gone, and only a fold brings hands back to rows.
         let is_one_fold = is_one_pass && folds == 1;
+        if is_one_fold {
+            quarters::apply(&mut launch, kept);
+        }
         let (deal, dealt_shape) = is_one_fold.then(|| Deal::apply(&mut launch)).flatten().unzip();
         let along_row = deal.is_none() && runs_along_row(&launch, kept);
         let rank = launch.shape().len();

@@ -7,6 +7,7 @@
 mod bind;
 mod deal;
 mod geometry;
+mod quarters;
 
 use super::pass::{Block, Pass};
 use super::scratch::with_scratch;
@@ -14,7 +15,6 @@ use super::{Address, Context, share};
 use crate::cpu::compiler::Compiler;
 use crate::cpu::routine::Cursor;
 use crate::cpu::streams::Streams;
-use crate::ir::Program;
 use crate::{Launch, Shape};
 use deal::Deal;
 use geometry::Geometry;
@@ -54,14 +54,9 @@ struct Rows<'a> {
 }
 
 impl Reduce {
-    pub fn new(
-        launch: &Launch,
-        program: &Program,
-        compiler: &Compiler,
-        threads: usize,
-        streams: &Streams,
-    ) -> Self {
+    pub fn new(launch: &Launch, compiler: &Compiler, threads: usize, streams: &Streams) -> Self {
         let (geometry, launch) = Geometry::new(launch, threads);
+        let program = launch.program().expect("a reduction has a program");
         let (steps, block_bytes) = bind::steps(&launch, program, &geometry, compiler, streams);
         Self { geometry, steps, block_bytes }
     }
