@@ -4,8 +4,9 @@ use super::{Core, Regions, Space};
 use crate::work::Use;
 use crate::{FusionLevel, Kind};
 use petgraph::Direction::{Incoming, Outgoing};
-use petgraph::algo::has_path_connecting;
-use petgraph::visit::EdgeFiltered;
+use rustc_hash::FxHashSet;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 /// Why a task's reader is in another kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
@@ -102,9 +103,19 @@ impl Regions<'_> {
         {
             return false;
         }
-        let detours = EdgeFiltered::from_fn(&self.edges, |(source, reader, _)| {
-            reader <= self.horizon && (source, reader) != (from, to)
-        });
-        has_path_connecting(&detours, from, to, None)
+        // The earliest recorded first, as most detours are short. Depth first, a search would run to the end of
+        // a recurrence; breadth first, through a join of its steps to all their gradients.
+        let (mut waiting, mut seen) = (BinaryHeap::from([Reverse(from)]), FxHashSet::default());
+        while let Some(Reverse(source)) = waiting.pop() {
+            for reader in self.edges.neighbors_directed(source, Outgoing) {
+                if reader == to && source != from {
+                    return true;
+                }
+                if reader != to && reader <= self.horizon && seen.insert(reader) {
+                    waiting.push(Reverse(reader));
+                }
+            }
+        }
+        false
     }
 }
