@@ -200,7 +200,7 @@ impl Stack {
     ) -> Result<(Tensor, [Tensor; N])> {
         let ([batch, _, _], Layout { hidden, directions, .. }) = (x.dims()?, self.layout);
         let zeros = Tensor::zeros([batch, hidden], x.dtype()?, x.device()?);
-        let (mut x, mut last_states) = (x.clone(), Vec::new());
+        let (mut x, mut last_states) = (x.transpose(0, 1), Vec::new());
         for (layer, cells) in self.cells.chunks(directions).enumerate() {
             if layer > 0 {
                 x = self.dropout.forward(&x);
@@ -219,19 +219,19 @@ impl Stack {
             x = if directions == 1 { outputs.remove(0) } else { Tensor::concat(outputs, -1) };
         }
         let part = |part: usize| Tensor::stack(last_states.iter().map(|state| &state[part]), 0);
-        Ok((x.check()?, std::array::from_fn(part)))
+        Ok((x.transpose(0, 1).check()?, std::array::from_fn(part)))
     }
 }
 
 impl Cell {
-    /// The hidden state at each position of `x`, and the last state.
+    /// The hidden state at each position of `x`, which is `[length, batch, inputs]`, and the last state.
     fn scan<G: Gates<N>, const N: usize>(
         &self,
         x: &Tensor,
         state: [Tensor; N],
         is_backwards: bool,
     ) -> Result<(Tensor, [Tensor; N])> {
-        let directed = |x: &Tensor| if is_backwards { x.flip(1) } else { x.clone() };
+        let directed = |x: &Tensor| if is_backwards { x.flip(0) } else { x.clone() };
         let [input_bias, bias] = self.biases.each_ref().map(|bias| bias.as_ref().map(Param::value));
         let inputs = project(&directed(x), self.weights[0].value(), input_bias)?;
         let weight = like(self.weights[1].value(), x)?;
