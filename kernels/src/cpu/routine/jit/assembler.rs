@@ -13,7 +13,7 @@ pub const FRAME: Register = Register::R8;
 /// The current column, counted from the row's end: minus the number that are left. It takes over
 /// from `SCALARS`, which only the first block reads.
 pub const COLUMN: Register = Register::RSI;
-/// Holds an address for the length of one instruction.
+/// Holds a pointer that has no register of its own, or an address whose alignment is tested.
 const ADDRESS: Register = Register::RAX;
 
 /// How an operand's elements are found.
@@ -46,6 +46,8 @@ pub struct Assembler {
     pub pointers: Vec<Pointer>,
     encoder: Encoder,
     position: usize,
+    /// The operand whose pointer `ADDRESS` has. Pointers move only on the way to a label.
+    addressed: Option<u32>,
     labels: Vec<usize>,
     /// Where each jump ends, and where it goes.
     jumps: Vec<(usize, Label)>,
@@ -57,7 +59,15 @@ impl Assembler {
         let position = constants.len();
         let mut encoder = Encoder::new(64);
         encoder.set_buffer(constants);
-        Self { target, pointers, encoder, position, labels: Vec::new(), jumps: Vec::new() }
+        Self {
+            target,
+            pointers,
+            encoder,
+            position,
+            addressed: None,
+            labels: Vec::new(),
+            jumps: Vec::new(),
+        }
     }
 
     pub fn finish(mut self) -> Vec<u8> {
@@ -81,6 +91,7 @@ impl Assembler {
 
     pub fn bind(&mut self, Label(label): Label) {
         self.labels[label] = self.position;
+        self.addressed = None;
     }
 
     /// A label at this position.
@@ -107,11 +118,10 @@ impl Assembler {
             Address::Element { operand, offset } => {
                 let Pointer { register, scale } = self.pointers[operand as usize];
                 let base = register.unwrap_or_else(|| {
-                    self.emit(Instruction::with2(
-                        Code::Mov_r64_rm64,
-                        ADDRESS,
-                        cursor(operand as usize, 0),
-                    ));
+                    if self.addressed.replace(operand) != Some(operand) {
+                        let pointer = cursor(operand as usize, 0);
+                        self.emit(Instruction::with2(Code::Mov_r64_rm64, ADDRESS, pointer));
+                    }
                     ADDRESS
                 });
                 let (index, scale) = scale.map_or((Register::None, 1), |scale| (COLUMN, scale));
@@ -187,6 +197,7 @@ impl Assembler {
         let (aligned, done) = (self.label(), self.label());
         let memory = self.memory(address);
         self.emit(Instruction::with2(Code::Lea_r64_m, ADDRESS, memory));
+        self.addressed = None;
         self.emit(Instruction::with2(Code::Test_rm64_imm32, ADDRESS, bytes as i32 - 1));
         self.jump(Code::Je_rel32_64, aligned);
         self.vector(store, &places, None, None);
