@@ -48,20 +48,21 @@ impl Step {
                 node.describe()
             ),
         };
-        let (kind, site, was_overdue, edges) =
-            (node.kind, node.site, node.was_overdue, node.inputs.clone());
+        let (kind, site, was_overdue) = (node.kind, node.site, node.was_overdue);
         let mut starts = Vec::new();
         if let Kind::Concat(axis) = kind {
             starts.push(0);
-            for part in nodes(&edges) {
+            for part in nodes(&node.inputs) {
                 starts.push(starts[starts.len() - 1] + graph[part].shape[axis]);
             }
         }
-        let inputs = edges.iter().map(|&edge| match edge {
-            Edge::Node(input) => Input::Tensor(Tensor(Ok(Handle::to(graph, input)))),
-            Edge::Scalar(ty, bits, tag) => Input::Number(ty.float_value(bits), tag),
-        });
-        let inputs = inputs.collect();
+        let mut inputs = SmallVec::new();
+        for position in 0..node.inputs.len() {
+            inputs.push(match graph[id].inputs[position] {
+                Edge::Node(input) => Input::Tensor(Tensor(Ok(Handle::to(graph, input)))),
+                Edge::Scalar(ty, bits, tag) => Input::Number(ty.float_value(bits), tag),
+            });
+        }
         Ok(Some(Self {
             kind,
             rule,

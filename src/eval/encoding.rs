@@ -2,19 +2,21 @@
 
 use crate::graph::{Edge, Graph, Words};
 use fusegrad_fusion::{Kind, View};
-use std::hash::Hasher;
+use std::hash::{Hash, Hasher};
 
 /// Without `has_starts`, slices that differ only in where they start are of one kind.
 #[inline(always)]
-pub fn kind(mut kind: Kind, has_starts: bool) -> Kind {
-    if let (false, Kind::View(View::Slice { start, .. })) = (has_starts, &mut kind) {
-        *start = 0;
+pub fn write_kind(words: &mut Words<'_>, kind: &Kind, has_starts: bool) {
+    match *kind {
+        Kind::View(View::Slice { axis, step, .. }) if !has_starts => {
+            Kind::View(View::Slice { axis, start: 0, step }).hash(words);
+        }
+        _ => kind.hash(words),
     }
-    kind
 }
 
 #[inline(always)]
-pub fn write_shape(words: &mut Words<'_>, kind: Kind, operands: &[Edge], shape: &[usize]) {
+pub fn write_shape(words: &mut Words<'_>, kind: &Kind, operands: &[Edge], shape: &[usize]) {
     // An elementwise op's shape follows from its operands', if it has any.
     if !matches!((kind, operands), (Kind::Map(_), [Edge::Node(_), ..])) {
         words.write_usize(shape.len());

@@ -117,11 +117,18 @@ impl Job {
 
     /// What fusion sees of a node.
     #[inline]
-    pub fn structure<'g>(&self, graph: &'g Graph, position: usize) -> (Kind, &'g [Edge], &'g Node) {
+    pub fn structure<'g>(
+        &self,
+        graph: &'g Graph,
+        position: usize,
+    ) -> (&'g Kind, &'g [Edge], &'g Node) {
         let node = self.node(graph, position);
         match node.value {
-            Some(_) => (Kind::Stored { reusable: self.fates[position].is_reusable }, &[], node),
-            None => (node.kind, node.operands(), node),
+            Some(_) if self.fates[position].is_reusable => {
+                (&Kind::Stored { reusable: true }, &[], node)
+            }
+            Some(_) => (&Kind::Stored { reusable: false }, &[], node),
+            None => (&node.kind, node.operands(), node),
         }
     }
 
@@ -135,7 +142,7 @@ impl Job {
                 Edge::Scalar(ty, ..) => Input::Scalar(ty, scalars.next().expect("it is endless")),
             });
             fusion::Node {
-                kind,
+                kind: *kind,
                 inputs: inputs.collect(),
                 shape: node.shape.clone(),
                 dtype: node.dtype,

@@ -23,9 +23,9 @@ pub fn write<const WITH_STARTS: bool>(
     key.push(level as u64);
     for (position, fate) in job.fates.iter().enumerate() {
         let (kind, operands, node) = job.structure(graph, position);
-        let kind = encoding::kind(kind, WITH_STARTS);
         let mut fields = Words::new(key);
-        (kind, node.dtype, fate.is_output).hash(&mut fields);
+        encoding::write_kind(&mut fields, kind, WITH_STARTS);
+        (node.dtype, fate.is_output).hash(&mut fields);
         if has_labels && node.value.is_none() {
             (node.site.op, node.is_gradient).hash(&mut fields);
         }

@@ -37,8 +37,8 @@ impl Signature {
             (node.dtype, storage, history, node.inputs.len()).hash(&mut words);
             (node.handles, node.readers, node.watchers).hash(&mut words);
             if node.value.is_none() || !node.inputs.is_empty() {
-                let kind = encoding::kind(node.kind, options.has_starts);
-                (kind, node.was_computed, node.is_gradient).hash(&mut words);
+                encoding::write_kind(&mut words, &node.kind, options.has_starts);
+                (node.was_computed, node.is_gradient).hash(&mut words);
                 if options.has_labels {
                     node.site.op.hash(&mut words);
                 }
@@ -46,7 +46,7 @@ impl Signature {
             if let History::Custom(rule) = &node.history {
                 words.write_words(rule.identity.as_deref().unwrap_or_default());
             }
-            encoding::write_shape(&mut words, node.kind, &node.inputs, &node.shape);
+            encoding::write_shape(&mut words, &node.kind, &node.inputs, &node.shape);
             for input in 0..node.inputs.len() {
                 let edge = &mut graph[id].inputs[input];
                 if let Edge::Scalar(ty, bits, tag) = edge {

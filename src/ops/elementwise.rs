@@ -41,7 +41,10 @@ pub fn map(op: Op, terms: &[Term<'_>]) -> Result<Tensor> {
     };
     let mut inputs = [Edge::Node(largest.id); 3];
     for (input, term) in inputs.iter_mut().zip(terms) {
-        *input = term.edge(dtype)?;
+        match term.handle()? {
+            Some(handle) => *input = Edge::Node(handle.id),
+            None => *input = term.edge(dtype)?,
+        }
     }
 
     let dtype = if matches!(op, Op::Compare(_)) { DType::Bool } else { dtype };

@@ -107,7 +107,7 @@ impl Tensor {
     }
 
     /// Adds a node, and evaluates it if too much is pending behind it.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record(
         kind: Kind,
         inputs: &[Edge],
