@@ -11,6 +11,9 @@ use std::collections::BTreeMap;
 /// little.
 const SHARED_FROM: usize = 16 << 10;
 
+/// A tensor that is read more launches later than this would keep a much larger slot from those that need it.
+const SHORT_LIFE: usize = 8;
+
 /// Where independent launches overlap, one that takes a slot has to wait for its earlier readers. That
 /// is avoided for slots up to this size. A larger tensor keeps the device busy by itself.
 const OVERLAPS_UP_TO: usize = 4 << 20;
@@ -151,8 +154,13 @@ impl Assigner<'_> {
 
     /// The smallest unused slot that is large enough, or else the largest that can grow. A result that
     /// outlives the plan takes no more than it needs.
-    fn unused(&mut self, bytes: usize, is_kept: bool, launch: usize) -> Option<usize> {
-        let most = if bytes >= SHARED_FROM && !is_kept { usize::MAX } else { bytes };
+    fn unused(&mut self, task: usize, launch: usize) -> Option<usize> {
+        let bytes = self.work.tasks[task].bytes();
+        let most = match self.readers[task].last() {
+            _ if bytes < SHARED_FROM || self.work.is_output[task] => bytes,
+            Some(last) if last - launch > SHORT_LIFE => bytes.saturating_mul(2),
+            _ => usize::MAX,
+        };
         let smaller = self.free.range(SHARED_FROM.min(bytes)..bytes).rev();
         let (size, position) = self.free.range(bytes..=most).chain(smaller).find_map(|entry| {
             let (&size, tasks) = entry;
@@ -183,7 +191,7 @@ impl Assigner<'_> {
             };
             let slot = match spent.iter().position(fits) {
                 Some(position) => self.slot(spent.remove(position)),
-                None => self.unused(bytes, is_kept, number).unwrap_or_else(|| self.fresh(bytes)),
+                None => self.unused(task, number).unwrap_or_else(|| self.fresh(bytes)),
             };
             if let Slot::Given { overwritten, .. } = &mut self.slots[slot] {
                 *overwritten = true;
