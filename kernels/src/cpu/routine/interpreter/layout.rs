@@ -31,19 +31,12 @@ pub struct Layout {
     pub end: usize,
 }
 
-impl Stream {
-    /// A `Bool` is a 32-bit mask.
-    pub fn lane_bytes(&self) -> usize {
-        if self.is_wide { 8 } else { 4 }
-    }
-}
-
 impl Layout {
     /// Lays `program` out from offset `start`, for tiles of `lanes` or else of what suits it.
     pub fn new(program: &Program, spec: &Spec, start: usize, lanes: Option<usize>) -> Self {
         let code = Translation::new(program, &stages(program, &spec.reads));
         let strip_lanes = STRIP_BYTES / if code.is_wide { 8 } else { 4 };
-        let bytes_per_lane: usize = code.streams.iter().map(Stream::lane_bytes).sum();
+        let bytes_per_lane: usize = code.streams.iter().map(|it| it.lane_bytes).sum();
         let fitting = (TILE_BYTES / bytes_per_lane.max(1)).clamp(MIN_LANES, MAX_LANES);
         let lanes = lanes.unwrap_or(fitting / MIN_LANES * MIN_LANES);
 
@@ -52,15 +45,14 @@ impl Layout {
         let offsets = (0..code.places).map(|place| {
             // The spare strip keeps streams from lying a multiple of 4 KiB apart, where loads would
             // wait for unrelated stores.
-            let bytes =
-                code.streams.get(place).map_or(0, |it| it.lane_bytes() * lanes) + STRIP_BYTES;
+            let bytes = code.streams.get(place).map_or(0, |it| it.lane_bytes * lanes) + STRIP_BYTES;
             end += bytes;
             end - bytes
         });
         let offsets = offsets.collect();
         let steps = [Stage::Column, Stage::Row].map(|outermost| {
             let step =
-                |it: &Stream| if it.stage >= outermost { it.lane_bytes() * strip_lanes } else { 0 };
+                |it: &Stream| if it.stage >= outermost { it.lane_bytes * strip_lanes } else { 0 };
             code.streams.iter().map(step).collect()
         });
         let direct = Direct::new(program, spec, &code);

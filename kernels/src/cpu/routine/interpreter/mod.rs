@@ -199,7 +199,7 @@ impl Call<'_> {
     ) -> impl Iterator<Item = (usize, *mut u8, *mut u8, usize)> {
         layout.code.streams.iter().enumerate().filter_map(move |(number, stream)| {
             layout.direct.cursor(number, tile.direct)?;
-            let size = stream.lane_bytes();
+            let size = stream.lane_bytes;
             let end = self.address(layout, number, tile).wrapping_add((tile.lanes() - rest) * size);
             Some((number, end, self.scratch.wrapping_add(layout.offsets[number]), rest * size))
         })
@@ -207,7 +207,7 @@ impl Call<'_> {
 
     fn read_input(&self, input: usize, stream: &Stream, lanes: *mut u8, tile: Tile) {
         let (dtype, cursor) = (self.interpreter.inputs[input], self.cursors[input]);
-        let (width, size) = (self.interpreter.width, stream.lane_bytes());
+        let (width, size) = (self.interpreter.width, stream.lane_bytes);
         // SAFETY: the tile lies inside the input, and fits the stream, which has a spare strip.
         unsafe {
             if stream.stage == Stage::Column {
@@ -256,7 +256,7 @@ impl Call<'_> {
             }
             let cursor = self.cursors[number];
             let (lanes, size) =
-                (self.address(layout, stream, tile), layout.code.streams[stream].lane_bytes());
+                (self.address(layout, stream, tile), layout.code.streams[stream].lane_bytes);
             // SAFETY: a stream holds a whole tile, and the tile lies inside the output.
             unsafe {
                 if let Write::Fold(op) = write {
@@ -296,7 +296,7 @@ impl Call<'_> {
         let Some(cursor) = layout.direct.cursor(stream, tile.direct) else {
             return self.scratch.wrapping_add(layout.offsets[stream]);
         };
-        let size = layout.code.streams[stream].lane_bytes();
+        let size = layout.code.streams[stream].lane_bytes;
         self.cursors[cursor].row(tile.row).wrapping_add(tile.column * size)
     }
 }

@@ -28,7 +28,8 @@ pub struct Translation {
 pub struct Stream {
     pub input: Option<usize>,
     pub stage: Stage,
-    pub is_wide: bool,
+    /// A `Bool` is a 32-bit mask.
+    pub lane_bytes: usize,
 }
 
 /// A value, behind any casts that keep its bits.
@@ -159,8 +160,8 @@ impl Translator<'_> {
 
     fn add_stream(&mut self, value: usize, input: Option<usize>) -> Place {
         let stage = if input.is_some() { self.stages[value] } else { Stage::Column };
-        let is_wide = self.program.instrs[value].1.is_wide();
-        self.translation.streams.push(Stream { input, stage, is_wide });
+        let lane_bytes = if self.program.instrs[value].1.is_wide() { 8 } else { 4 };
+        self.translation.streams.push(Stream { input, stage, lane_bytes });
         self.add_place()
     }
 
