@@ -76,19 +76,10 @@ impl Tile {
         else {
             unreachable!("all of these are kept")
         };
-        // Softmax's gradient needs Σ weight·gradient over each row. That sum is also one over the
-        // row of the result, which is shorter, and leaves the rest to the product's epilogue.
-        let mean = unstacked((upstream * result).sum_keepdim(-1), weights)?;
-        let by_weights = unstacked(upstream.matmul(&values.t()), weights)?;
-        // A hidden key has no weight, so its score gets no gradient without being masked again.
-        let by_scores = match dropped {
-            [dropped] => by_weights * dropped - mean * weights,
-            _ => (by_weights - mean) * weights,
-        };
-        let by_products = stacked(&(&by_scores * scale), keys)?;
-        let by_values = stacked(dropped.first().unwrap_or(weights), keys)?.t().matmul(upstream);
-        let factors = [by_products.matmul(keys), by_products.t().matmul(queries), by_values];
-        Ok(factors.into_iter().chain(has_bias.then_some(by_scores)).collect())
+        let mean = &unstacked(mean(upstream, result), weights)?;
+        let weighing = Weighing { scale, weights, dropped: dropped.first(), mean };
+        let all = weighing.gradients([queries, keys, values], upstream)?;
+        Ok(all.into_iter().take(3 + usize::from(has_bias)).collect())
     }
 
     /// The scaled scores, with −∞ where a query does not see a key.
@@ -121,6 +112,41 @@ impl Tile {
         let positions = Tensor::positions(&rows, weights.device()?)?.slice(-1, keys);
         dropout.apply(weights, &positions).map(Some)
     }
+}
+
+/// What a tile's gradients take besides its operands.
+pub struct Weighing<'t> {
+    pub scale: f64,
+    pub weights: &'t Tensor,
+    pub dropped: Option<&'t Tensor>,
+    /// Each query's [`mean`].
+    pub mean: &'t Tensor,
+}
+
+impl Weighing<'_> {
+    /// Those of the queries, the keys, the values and the scores. Queries and upstream are [`stacked`].
+    pub fn gradients(
+        self,
+        [queries, keys, values]: [&Tensor; 3],
+        upstream: &Tensor,
+    ) -> Result<[Tensor; 4]> {
+        let Self { scale, weights, dropped, mean } = self;
+        let by_weights = unstacked(upstream.matmul(&values.t()), weights)?;
+        // A hidden key has no weight, so its score gets no gradient without being masked again.
+        let by_scores = match dropped {
+            Some(dropped) => by_weights * dropped - mean * weights,
+            None => (by_weights - mean) * weights,
+        };
+        let by_products = stacked(&(&by_scores * scale), keys)?;
+        let by_values = stacked(dropped.unwrap_or(weights), keys)?.t().matmul(upstream);
+        Ok([by_products.matmul(keys), by_products.t().matmul(queries), by_values, by_scores])
+    }
+}
+
+/// Softmax's gradient needs Σ weight·gradient over each row. That sum is also one over the row of the
+/// result, which is shorter, and leaves the rest to a product's epilogue.
+pub fn mean(upstream: &Tensor, result: &Tensor) -> Tensor {
+    (upstream * result).sum_keepdim(-1)
 }
 
 /// `x` with the heads of `shared`: those that share one of them are stacked into a taller matrix.

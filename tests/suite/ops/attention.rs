@@ -1,7 +1,7 @@
 //! Attention: in one piece, in chunks of queries, and streamed over blocks of keys.
 
 use super::*;
-use fusegrad::Attention;
+use fusegrad::{Attention, vjp};
 
 const WHOLE: &str = "{}";
 const CHUNKED: &str = r#"{ "attention": { "chunkRows": 2 } }"#;
@@ -66,6 +66,17 @@ fn each_threshold_changes_the_number_of_products() -> Result<()> {
 }
 
 #[test]
+fn a_tile_takes_five_products_backwards() -> Result<()> {
+    let device = device();
+    device.override_thresholds(STREAMED)?;
+    let all @ [q, k, v] = &operands([1, 1, 6, 4], &device);
+    let plan = explain(gradients(&q.attention(k, v, Attention::new()), all))?;
+    let products = plan.kernels.iter().filter(|kernel| kernel.ops.contains(&"matmul".into()));
+    assert_eq!(products.count(), 4 * (2 + 5));
+    Ok(())
+}
+
+#[test]
 fn a_short_sequence_takes_its_products_and_one_row_kernel_each_way() -> Result<()> {
     let device = device();
     let all @ [q, k, v] = &operands([2, 2, 24, 16], &device);
@@ -111,6 +122,39 @@ fn the_backward_pass_drops_what_the_forward_pass_did() -> Result<()> {
         let expected = dropped.iter().zip(plain).map(|(&d, p)| if d == 0.0 { d } else { 2.0 * p });
         assert_within(&dropped, &expected.collect::<Vec<_>>(), &|_| 1e-6, way);
         assert!((25..74).contains(&dropped.iter().filter(|&&weight| weight == 0.0).count()));
+    }
+    Ok(())
+}
+
+#[test]
+fn gradients_have_gradients() -> Result<()> {
+    for way in [WHOLE, CHUNKED, STREAMED] {
+        let device = device();
+        device.override_thresholds(way)?;
+        let [q, k, v] = &operands([1, 2, 6, 2], &device);
+        let (k, v, bias) = (&k.slice(1, ..1), &v.slice(1, ..1), &noise(&[6, 6], 3, &device));
+        let first = |all: [&Tensor; 4]| {
+            let attend = |[q, k, v, bias]: [&Tensor; 4]| {
+                q.attention(k, v, Attention::new().causal().mask(bias)).sin()
+            };
+            let parts = vjp(attend, all, &all[0].cos()).unwrap().1;
+            Tensor::concat(parts.map(|part| part.reshape([-1])), 0)
+        };
+        assert_gradcheck!(first, [q, k, v, bias]);
+    }
+    Ok(())
+}
+
+/// The logarithm of a row's sum would be lost beside its peak.
+#[test]
+fn a_huge_bias_on_a_whole_row_leaves_its_weights_summing_to_one() -> Result<()> {
+    for way in [WHOLE, CHUNKED, STREAMED] {
+        let device = device();
+        device.override_thresholds(way)?;
+        let [q, k, v] = &operands([1, 1, 6, 2], &device);
+        let bias = Tensor::ones([6, 6], F32, &device) * -1e30;
+        let y = q.attention(k, v, Attention::new().mask(&bias));
+        assert_values(&y.sum(..).backward()?.of(v)?, &[1.0; 12]);
     }
     Ok(())
 }
