@@ -45,7 +45,8 @@ impl<'t> Paths<'t> {
         }
         let is_needed = trace.ancestry(output);
         let is_forward = primal.map_or_else(|| is_needed.clone(), |primal| forward(trace, primal));
-        for index in (0..=output).filter(|&index| is_needed[index]) {
+        // A rule may read its forward's values, though the gradients do not come from its result.
+        for index in (0..=output).filter(|&index| is_needed[index] || is_forward[index]) {
             paths.link_of[index] = match trace.nodes[index].role {
                 Role::Constant(_) => continue,
                 Role::Custom => paths.through_forward(index),

@@ -130,8 +130,12 @@ fn a_gradient_that_is_not_finite_fails_at_its_op() {
 fn a_rule_without_history_fails_at_second_order_only() {
     let device = &device();
     let x = noise(&[3], 10, device);
-    let cases: [fn([&Tensor; 1]) -> Tensor; 3] = [
+    let cases: [fn([&Tensor; 1]) -> Tensor; 4] = [
         |[x]| x.sin().with_backward([x], |[x], g| [g * x.detach().cos()]),
+        |[x]| {
+            let y = no_grad(|| x.exp());
+            y.clone().with_backward([x], move |_, g| [g * &y])
+        },
         |[x]| {
             let y = no_grad(|| x.exp());
             y.clone().with_backward([x], move |_, g| [g * &y]).square()
