@@ -42,6 +42,8 @@ pub struct Node {
     pub dtype: DType,
     pub site: Site,
     pub role: Role,
+    /// Whether it is a `Custom` node that is known to be linear in the first input of its rule.
+    pub is_linear: bool,
 }
 
 /// An operand.
@@ -194,7 +196,8 @@ impl Trace {
     ) -> usize {
         let (key, node, index) = (self.key(graph, id), &graph[id], self.nodes.len());
         let (shape, dtype, site) = (node.shape.clone(), node.dtype, node.site);
-        self.nodes.push(Node { kind, inputs, shape, dtype, site, role });
+        let is_linear = matches!((&role, &node.history), (Role::Custom, History::Custom(rule)) if rule.is_linear);
+        self.nodes.push(Node { kind, inputs, shape, dtype, site, role, is_linear });
         self.indices.insert(key, index);
         index
     }

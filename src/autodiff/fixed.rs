@@ -53,5 +53,5 @@ fn replayable<const N: usize, S: Hash + Send + Sync + 'static, R: 'static>(
     let apply = move |inputs: &[Tensor], upstream: &Tensor| {
         listed(rule(&settings, std::array::from_fn(|position| &inputs[position]), upstream))
     };
-    Arc::new(Backward { identity, apply })
+    Arc::new(Backward { identity, ..Backward::of(apply) })
 }

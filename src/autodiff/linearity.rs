@@ -59,6 +59,12 @@ fn form(trace: &Trace, index: usize, earlier: &[Form]) -> Form {
         Input::Scalar(_, 0) => Form::Zero,
         Input::Scalar(..) => Form::Constant,
     };
+    if node.is_linear
+        && let [_, first, others @ ..] = &node.inputs[..]
+        && others.iter().all(|other| matches!(of(other), Form::Zero | Form::Constant))
+    {
+        return of(first);
+    }
     let operands: Vec<Form> = node.operands().iter().map(of).collect();
     if let Some(&other) = operands.iter().find(|form| matches!(form, Form::Other(_))) {
         return other;

@@ -55,8 +55,7 @@ impl Tensor {
             Ok(Site::leave(|| rule(inputs, upstream)).into())
         };
         op("with_backward", || {
-            self.cut_from(&inputs)?
-                .with_gradients(&inputs, || Arc::new(Backward { identity: None, apply }))
+            self.cut_from(&inputs)?.with_gradients(&inputs, || Arc::new(Backward::of(apply)))
         })
     }
 
@@ -172,7 +171,6 @@ impl Tensor {
     }
 }
 
-/// Whether anything made of `inputs` now can have a gradient.
 /// Whether a gradient of any of them may be asked of what is recorded now.
 pub fn is_wanted(inputs: &[&Tensor]) -> bool {
     is_tracking() && inputs.iter().any(|input| input.is_tracked())

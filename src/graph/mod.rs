@@ -192,7 +192,7 @@ impl Graph {
     pub fn store(&mut self, id: NodeId, value: Buffer) {
         let node = &mut self[id];
         node.was_overdue = node.backlog.is_over_limit();
-        node.backlog = Backlog::stored(node.count() * node.dtype.size());
+        node.backlog = Backlog::stored(node.bytes());
         node.value = Some(value);
         self.unsettled.push(id);
     }
@@ -219,8 +219,7 @@ impl Graph {
         self.uploaded = 0;
         let is_hoarded =
             |node: &&Node| node.value.is_some() && node.handles == 0 && node.watchers == 0;
-        let hoarded =
-            self.nodes.iter().filter(is_hoarded).map(|node| node.count() * node.dtype.size());
+        let hoarded = self.nodes.iter().filter(is_hoarded).map(|node| node.bytes());
         if hoarded.sum::<usize>() < backlog::HOARD_BYTES / 2 {
             return Vec::new();
         }

@@ -54,8 +54,17 @@ pub type Rule = Arc<Backward<dyn Fn(&[Tensor], &Tensor) -> Result<Vec<Tensor>> +
 pub struct Backward<F: ?Sized> {
     /// Rules with one identity record the same ops and numbers. Nothing is known of a user's.
     pub identity: Option<Vec<u64>>,
+    /// Whether the value is linear in the first input, which forward mode cannot tell from untracked ops.
+    pub is_linear: bool,
     /// From the inputs and the upstream gradient, one gradient for each input.
     pub apply: F,
+}
+
+impl<F> Backward<F> {
+    /// A rule of which nothing is known.
+    pub fn of(apply: F) -> Self {
+        Self { identity: None, is_linear: false, apply }
+    }
 }
 
 /// What a backward pass does at a node.
@@ -94,6 +103,10 @@ pub struct Descriptor {
 impl Descriptor {
     pub fn count(&self) -> usize {
         self.shape.iter().product()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.count().saturating_mul(self.dtype.size())
     }
 }
 

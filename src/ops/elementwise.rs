@@ -41,6 +41,7 @@ pub fn map(op: Op, terms: &[Term<'_>]) -> Result<Tensor> {
     };
     let mut inputs = [Edge::Node(largest.id); 3];
     for (input, term) in inputs.iter_mut().zip(terms) {
+        // Taking every edge out of a `Result` stalls on its parts, and costs a twentieth of a small step.
         match term.handle()? {
             Some(handle) => *input = Edge::Node(handle.id),
             None => *input = term.edge(dtype)?,

@@ -16,6 +16,26 @@ pub struct Operands<'t> {
     pub mask: Option<&'t Tensor>,
 }
 
+impl<'t> Operands<'t> {
+    pub fn factors(self) -> impl Iterator<Item = &'t Tensor> {
+        [self.queries, self.keys, self.values].into_iter()
+    }
+
+    pub fn listed(self) -> impl Iterator<Item = &'t Tensor> {
+        self.factors().chain(self.mask)
+    }
+
+    /// The reverse of [`listed`](Self::listed).
+    pub fn of(listed: &'t [Tensor]) -> Self {
+        Self { queries: &listed[0], keys: &listed[1], values: &listed[2], mask: listed.get(3) }
+    }
+
+    /// The mask, if it has a gradient.
+    pub fn bias(self) -> Option<&'t Tensor> {
+        self.mask.filter(|mask| mask.is_tracked())
+    }
+}
+
 /// A part of the matrix of scores, and how its weights are made.
 #[derive(Clone, Copy)]
 pub struct Tile {
@@ -49,7 +69,7 @@ impl Tile {
         let dropped = self.dropped(&weights)?;
         let result = stacked(dropped.as_ref().unwrap_or(&weights), keys)?.matmul(values);
 
-        let bias = mask.filter(|mask| mask.is_tracked());
+        let bias = operands.bias();
         let mut kept: SmallVec<&Tensor, 7> = [&stacked_queries, keys, values].into();
         kept.extend(bias.into_iter().chain([&result, &weights]).chain(&dropped));
         let (scale, has_bias) = (self.scale, bias.is_some());
@@ -58,7 +78,7 @@ impl Tile {
                 Some(Words::of((Self::gradients as *const (), scale.to_bits(), has_bias)));
             let apply =
                 move |kept: &[Tensor], g: &Tensor| Self::gradients(scale, has_bias, kept, g);
-            Arc::new(Backward { identity, apply })
+            Arc::new(Backward { identity, ..Backward::of(apply) })
         })?;
         unstacked(result, queries)
     }
@@ -76,7 +96,7 @@ impl Tile {
         else {
             unreachable!("all of these are kept")
         };
-        let mean = &unstacked(mean(upstream, result), weights)?;
+        let mean = &unstacked(means(upstream, result), weights)?;
         let weighing = Weighing { scale, weights, dropped: dropped.first(), mean };
         let all = weighing.gradients([queries, keys, values], upstream)?;
         Ok(all.into_iter().take(3 + usize::from(has_bias)).collect())
@@ -119,7 +139,7 @@ pub struct Weighing<'t> {
     pub scale: f64,
     pub weights: &'t Tensor,
     pub dropped: Option<&'t Tensor>,
-    /// Each query's [`mean`].
+    /// The tile's part of the [`means`].
     pub mean: &'t Tensor,
 }
 
@@ -145,7 +165,7 @@ impl Weighing<'_> {
 
 /// Softmax's gradient needs Σ weight·gradient over each row. That sum is also one over the row of the
 /// result, which is shorter, and leaves the rest to a product's epilogue.
-pub fn mean(upstream: &Tensor, result: &Tensor) -> Tensor {
+pub fn means(upstream: &Tensor, result: &Tensor) -> Tensor {
     (upstream * result).sum_keepdim(-1)
 }
 

@@ -1,6 +1,7 @@
 //! Attention: in one piece, in chunks of queries, and streamed over blocks of keys.
 
 use super::*;
+use fusegrad::optim::autocast;
 use fusegrad::{Attention, vjp};
 
 const WHOLE: &str = "{}";
@@ -160,6 +161,22 @@ fn a_huge_bias_on_a_whole_row_leaves_its_weights_summing_to_one() -> Result<()> 
 }
 
 #[test]
+fn the_backward_pass_rounds_large_scores_as_the_forward_pass_did() -> Result<()> {
+    for (narrow, size) in [(F32, 1e3), (DType::BF16, 16.0), (DType::F16, 16.0)] {
+        let device = device();
+        device.override_thresholds(STREAMED)?;
+        let [q, k, v] = &operands([1, 1, 24, 24], &device);
+        let (q, k) = (q * size, k * size);
+        eval([&q, &k])?;
+        let y = autocast(narrow, || q.t().attention(&k, v, Attention::new()));
+        // Each row's weights add up to 1.
+        let totals = read(&y.sum(..).backward()?.of(v)?.mean(-2));
+        assert_within(&totals, &[1.0; 24], &|_| 1e-5, &narrow.to_string());
+    }
+    Ok(())
+}
+
+#[test]
 fn a_new_offset_reuses_the_plan() {
     let device = device();
     let [q, k, v] = operands([1, 2, 6, 4], &device);
@@ -176,6 +193,11 @@ fn memory_is_linear_in_the_length() -> Result<()> {
         eval([y])?;
         gradients(y, all).iter().try_for_each(|gradient| eval([gradient]))
     };
+    let without_history: Step = |y, all| {
+        let loss = y.square().sum(..);
+        let found = no_grad(|| loss.backward())?;
+        all.iter().try_for_each(|operand| eval([found.of(operand)?]))
+    };
     let inference: Step = |y, _| eval([y.detach().sum(..)]);
     let (new, streamed) = (Attention::new, 64);
     let cases = [
@@ -183,6 +205,10 @@ fn memory_is_linear_in_the_length() -> Result<()> {
         (new().causal(), streamed, together),
         (new().causal().dropout(0.1), 2048, one_by_one),
         (new(), streamed, inference),
+        (new(), 2048, without_history),
+        // More tiles than the graph leaves pending.
+        (new(), 8, without_history),
+        (new().causal(), 4, together),
     ];
     // A software adapter takes many seconds over each.
     for (options, keys, step) in cases.into_iter().take(if is_wgpu() { 2 } else { usize::MAX }) {
