@@ -67,39 +67,6 @@ impl Job {
             self.fates[position(id)].is_retiring = true;
         }
 
-        let is_update = !retiring.is_empty();
-        if !self.fates.iter().any(|fate| fate.is_redone) {
-            return self.decide(graph, is_update, usize::MAX);
-        }
-        // A computation in tiles has an edge in each, and all of them are far more than it needs at once.
-        let undecided = self.fates.clone();
-        self.decide(graph, is_update, usize::MAX);
-        if self.stores_too_much(graph, &undecided) {
-            self.fates = undecided;
-            self.decide(graph, is_update, SMALL);
-        }
-    }
-
-    /// Whether what is stored unasked far outweighs what is read, and the largest tensor that is computed.
-    fn stores_too_much(&self, graph: &Graph, undecided: &[Fate]) -> bool {
-        let (mut read, mut largest, mut unasked) = (0usize, 0, 0usize);
-        for (position, (fate, before)) in self.fates.iter().zip(undecided).enumerate() {
-            let node = self.node(graph, position);
-            if node.value.is_some() {
-                read = read.saturating_add(node.bytes());
-            } else if !matches!(node.kind, Kind::View(_)) {
-                largest = largest.max(node.bytes());
-            }
-            if fate.is_output && !before.is_output {
-                unasked = unasked.saturating_add(node.bytes());
-            }
-        }
-        unasked / 2 > read.saturating_add(largest)
-    }
-
-    /// Settles what is stored and what is overwritten. Edges of redone work have at most `largest_edge` elements.
-    fn decide(&mut self, graph: &Graph, is_update: bool, largest_edge: usize) {
-        let position = |id: NodeId| graph[id].mark.1 as usize;
         // Readers come first, so each node knows which of them stay.
         for (index, &(_, id)) in self.order.iter().enumerate().rev() {
             let (node, fate) = (&graph[id], &mut self.fates[index]);
@@ -109,7 +76,7 @@ impl Job {
                 fate.is_reusable = !survives && value.is_unique();
                 continue;
             }
-            fate.is_output |= survives && is_worth_storing(node, fate, is_update, largest_edge);
+            fate.is_output |= survives && is_worth_storing(node, fate, !retiring.is_empty());
             let departs = !survives || (fate.is_output && !node.history.needs_inputs());
             let holds_input = fate.is_held && !fate.is_output && matches!(node.kind, Kind::View(_));
             for input in nodes(node.operands()) {
@@ -188,8 +155,9 @@ impl Job {
 /// Whether to store a node that outlives the evaluation, though nobody asked for it.
 ///
 /// Holding a tensor says little: temporaries live to the end of their statement.
-fn is_worth_storing(node: &Node, fate: &Fate, is_update: bool, largest_edge: usize) -> bool {
+fn is_worth_storing(node: &Node, fate: &Fate, is_update: bool) -> bool {
     let is_dear = match node.kind {
+        _ if node.is_transient => return false,
         Kind::View(_) | Kind::Position => return false,
         Kind::Matmul
         | Kind::Reduce(..)
@@ -213,7 +181,7 @@ fn is_worth_storing(node: &Node, fate: &Fate, is_update: bool, largest_edge: usi
         // A large chain with history is cheaper to redo for its gradient than to store.
         let is_edge = fate.is_redone
             && is_read_elsewhere
-            && node.count() <= if node.history.needs_inputs() { SMALL } else { largest_edge };
+            && (!node.history.needs_inputs() || node.count() <= SMALL);
         // A backward pass may follow, but seldom a second one.
         is_edge || (is_dear && (is_read_elsewhere || !node.is_gradient))
     }

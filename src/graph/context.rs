@@ -15,6 +15,7 @@ thread_local! {
     static SITE: Cell<Option<Site>> = const { Cell::new(None) };
     static IS_TRACKING: Cell<bool> = const { Cell::new(true) };
     static IS_DIFFERENTIATING: Cell<bool> = const { Cell::new(false) };
+    static IS_TRANSIENT: Cell<bool> = const { Cell::new(false) };
     static BACKWARD_SINCE: Cell<u64> = const { Cell::new(0) };
 }
 
@@ -112,6 +113,17 @@ pub fn differentiating<R>(f: impl FnOnce() -> R) -> R {
 
 pub fn is_differentiating() -> bool {
     IS_DIFFERENTIATING.get()
+}
+
+/// Runs `f`, whose nodes are computed again for each evaluation that needs them. That suits one of many
+/// tiles, which together would not fit in memory.
+pub fn transient<R>(f: impl FnOnce() -> R) -> R {
+    scoped(&IS_TRANSIENT, true, f)
+}
+
+#[inline]
+pub fn is_transient() -> bool {
+    IS_TRANSIENT.get()
 }
 
 /// Runs `f` as a backward pass whose first node will have this serial number.

@@ -12,7 +12,8 @@ mod words;
 use backlog::Backlog;
 pub use bounds::Bound;
 pub use context::{
-    Site, Visit, differentiating, in_backward, is_tracking, no_grad, scoped, with_grad,
+    Site, Visit, differentiating, in_backward, is_differentiating, is_tracking, no_grad, scoped,
+    transient, with_grad,
 };
 pub use node::{Backward, Descriptor, Edge, Edges, History, Node, NodeId, Rule, Tag, nodes};
 pub use words::Words;
@@ -97,6 +98,7 @@ impl Graph {
         (node.site, node.serial, node.handles) = (Site::current(), self.serial, 1);
         (node.backlog, node.is_gradient, node.was_computed) = (backlog, backward_since != 0, false);
         (node.bound, node.was_overdue, node.is_opaque) = (bound, false, is_opaque && watches);
+        node.is_transient = context::is_transient();
         if has_expired && context::is_differentiating() {
             // Any other pass will fail, and must do so at the call of `backward`.
             node.is_opaque = true;

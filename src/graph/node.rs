@@ -134,6 +134,8 @@ pub struct Node {
     pub is_opaque: bool,
     /// Whether a backward pass recorded it.
     pub is_gradient: bool,
+    /// Whether it is stored only if it is asked for.
+    pub is_transient: bool,
     /// Whether an evaluation has computed it without storing it.
     pub was_computed: bool,
     /// Whether it was stored because too much was pending behind it.
@@ -168,6 +170,7 @@ impl Node {
             bound: None,
             is_opaque: false,
             is_gradient: false,
+            is_transient: false,
             was_computed: false,
             was_overdue: false,
             mark: (0, 0),

@@ -2,7 +2,7 @@
 
 use super::*;
 use fusegrad::optim::autocast;
-use fusegrad::{Attention, vjp};
+use fusegrad::{Attention, hvp, vjp};
 
 const WHOLE: &str = "{}";
 const CHUNKED: &str = r#"{ "attention": { "chunkRows": 2 } }"#;
@@ -142,6 +142,14 @@ fn gradients_have_gradients() -> Result<()> {
             Tensor::concat(parts.map(|part| part.reshape([-1])), 0)
         };
         assert_gradcheck!(first, [q, k, v, bias]);
+
+        // Outside a trace, `hvp` takes another way to the first gradients.
+        let loss =
+            |[q, k]: [&Tensor; 2]| q.attention(k, v, Attention::new().mask(bias)).sin().sum(..);
+        let found = loss([q, k]).backward()?;
+        let along = (found.of(q)? * q.detach()).sum(..) + (found.of(k)? * k.detach()).sum(..);
+        let (twice, [product, _]) = (along.backward()?.of(q)?, hvp(loss, [q, k], [q, k])?.1);
+        assert_within(&read(&product), &read(&twice), &|_| 1e-4, way);
     }
     Ok(())
 }

@@ -1,10 +1,10 @@
 //! The backward pass of chunked attention, which computes each tile's weights again.
 
-use super::{Chunks, Forward, Pace, size, unshared};
-use crate::graph::Backward;
+use super::{Chunk, Chunks, Forward, Pace, size, unshared};
+use crate::graph::{Backward, is_differentiating, transient};
 use crate::ops::attention::tile::{Operands, Weighing, means, stacked, unstacked};
 use crate::optim::autocast;
-use crate::{Padding, Result, Tensor, no_grad, vjp};
+use crate::{Padding, Result, Tensor, no_grad, trace, vjp};
 use std::sync::Arc;
 
 impl Chunks {
@@ -15,6 +15,11 @@ impl Chunks {
         forward: Forward,
         upstream: &Tensor,
     ) -> Result<Vec<Tensor>> {
+        // As in `hvp`, forward mode may come next, which would keep the tiles of three rules at once.
+        if is_differentiating() && !trace::is_tracing() {
+            let inputs = inputs(upstream, operands);
+            return self.sum(|chunk| self.with_history(chunk, operands, inputs));
+        }
         let kept: Vec<&Tensor> = [upstream].into_iter().chain(operands.listed()).collect();
         let tracked = |(nth, gradient): (usize, &Tensor)| {
             let chunks = self.clone();
@@ -48,13 +53,16 @@ impl Chunks {
             let (mut by_own, mut by_own_bias) = (None, Vec::new());
             for (nth, (tile, part)) in chunk.tiles(whole, self.block)?.into_iter().enumerate() {
                 let operands @ Operands { queries, keys, values, mask } = part.operands();
-                let factors = [&stacked(queries, keys)?, keys, values];
-                // The peaks and totals are those of scores that are rounded so.
-                let scores = autocast(self.narrow, || tile.scores(factors[0], operands))?;
-                let weights = &((scores - peak).exp() * &share);
-                let (scale, dropped) = (tile.scale, tile.dropped(weights)?);
-                let weighing = Weighing { scale, weights, dropped: dropped.as_ref(), mean: &mean };
-                let [dq, dk, dv, by_scores] = weighing.gradients(factors, &upstream)?;
+                let [dq, dk, dv, by_scores] = transient(|| {
+                    let factors = [&stacked(queries, keys)?, keys, values];
+                    // The peaks and totals are those of scores that are rounded so.
+                    let scores = autocast(self.narrow, || tile.scores(factors[0], operands))?;
+                    let weights = &((scores - peak).exp() * &share);
+                    let (scale, dropped) = (tile.scale, tile.dropped(weights)?);
+                    let weighing =
+                        Weighing { scale, weights, dropped: dropped.as_ref(), mean: &mean };
+                    weighing.gradients(factors, &upstream)
+                })?;
                 accumulate(&mut by_own, unstacked(dq, queries)?)?;
                 accumulate(&mut by_keys[nth], dk)?;
                 accumulate(&mut by_values[nth], dv)?;
@@ -76,8 +84,7 @@ impl Chunks {
         Ok(gradients)
     }
 
-    /// The gradients of the `nth` of those, by the upstream and by each operand. They come from ordinary ops on
-    /// each chunk's whole width, and so have gradients in turn.
+    /// The gradients of the `nth` of those, by the upstream and by each operand.
     fn second_order(
         &self,
         nth: usize,
@@ -85,29 +92,49 @@ impl Chunks {
         operands: Operands,
         by_gradient: &Tensor,
     ) -> Result<Vec<Tensor>> {
-        let Operands { queries, keys, values, mask } = operands;
-        let (has_bias, bias) = (operands.bias().is_some(), operands.bias().unwrap_or(values));
-        let mut sums = [const { None }; 5];
-        for chunk in &self.chunks {
-            let attend = |[queries, keys, values, bias]: [&Tensor; 4]| {
-                let mask = if has_bias { Some(bias) } else { mask };
-                let whole = Operands { queries: &unshared(queries), keys, values, mask };
-                let part = chunk.part(whole, 0..chunk.tile.width)?;
-                autocast(self.narrow, || chunk.tile.attend(part.operands()))
+        self.sum(|chunk| {
+            let gradient = |inputs: [&Tensor; 5]| {
+                let all = self.with_history(chunk, operands, inputs);
+                Tensor::carrying(all.map(|all| all[nth].clone()))
             };
-            let first = |[upstream, operands @ ..]: [&Tensor; 5]| {
-                let upstream = upstream.slice(-2, chunk.queries.clone());
-                let parts = vjp(|all| Tensor::carrying(attend(all)), operands, &upstream)?.1;
-                Ok(parts[nth].clone())
-            };
-            let inputs = [upstream, queries, keys, values, bias];
-            let terms = vjp(|all| Tensor::carrying(first(all)), inputs, by_gradient)?.1;
-            for (sum, term) in sums.iter_mut().zip(terms) {
-                *sum = Some(sum.take().map_or_else(|| term.clone(), |sum: Tensor| sum + &term));
-            }
-        }
-        Ok(sums.into_iter().flatten().collect())
+            Ok(vjp(gradient, inputs(upstream, operands), by_gradient)?.1)
+        })
     }
+
+    /// One chunk's share of the gradients at these [`inputs`], from ordinary ops on its whole width.
+    fn with_history(
+        &self,
+        chunk: &Chunk,
+        operands: Operands,
+        [upstream, others @ ..]: [&Tensor; 5],
+    ) -> Result<[Tensor; 4]> {
+        let attend = |[queries, keys, values, bias]: [&Tensor; 4]| {
+            let mask = operands.bias().map_or(operands.mask, |_| Some(bias));
+            let mut part =
+                chunk.part(Operands { queries, keys, values, mask }, 0..chunk.tile.width)?;
+            part.factors[0] = unshared(&part.factors[0]);
+            autocast(self.narrow, || chunk.tile.attend(part.operands()))
+        };
+        let upstream = upstream.slice(-2, chunk.queries.clone());
+        Ok(vjp(|all| Tensor::carrying(attend(all)), others, &upstream)?.1)
+    }
+
+    fn sum<const N: usize>(
+        &self,
+        terms: impl Fn(&Chunk) -> Result<[Tensor; N]>,
+    ) -> Result<Vec<Tensor>> {
+        let mut sums = terms(&self.chunks[0])?;
+        for chunk in &self.chunks[1..] {
+            sums.iter_mut().zip(terms(chunk)?).for_each(|(sum, term)| *sum += term);
+        }
+        Ok(sums.into())
+    }
+}
+
+/// What the gradients depend on. Without a bias, the values stand in its place and go unread.
+fn inputs<'t>(upstream: &'t Tensor, operands: Operands<'t>) -> [&'t Tensor; 5] {
+    let Operands { queries, keys, values, .. } = operands;
+    [upstream, queries, keys, values, operands.bias().unwrap_or(values)]
 }
 
 /// `part`, followed by zeros up to the size that `model` has on that axis.
