@@ -73,7 +73,7 @@ impl Summary {
         if let Some(first) = tied_to {
             return Row { kind, note: format!("tied to {first}"), ..Row::default() };
         }
-        let (count, bytes) = (handle.count(), handle.count() * handle.dtype.size());
+        let (count, bytes) = (handle.count(), handle.bytes());
         let (total, parameters, note) = if slot.is_buffer() {
             (&mut self.buffers, 0, "buffer")
         } else if slot.is_frozen() {

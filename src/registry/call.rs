@@ -252,7 +252,7 @@ fn stand_in(declaration: Declaration) -> Shape {
 
 /// Bindings come in whole words.
 fn bound_bytes(tensor: &Descriptor) -> usize {
-    (tensor.count() * tensor.dtype.size()).next_multiple_of(4)
+    tensor.bytes().next_multiple_of(4)
 }
 
 /// Fails unless the shader will see the tensor's elements, and only those.

@@ -69,7 +69,7 @@ impl Tensor {
             state.graph.settle();
         });
         if !crate::trace::is_tracing() {
-            crate::eval::bound_hoard(device, handle.count() * dtype.size());
+            crate::eval::bound_hoard(device, handle.bytes());
         }
         Ok(tensor)
     }

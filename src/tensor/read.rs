@@ -51,7 +51,7 @@ impl Tensor {
     /// The tensor's bytes, as values of a type whose size divides its elements'.
     pub(crate) fn download<T: Pod>(&self) -> Result<Vec<T>> {
         let (handle, buffer) = (self.handle()?, self.evaluated()?);
-        let bytes = handle.count() * handle.dtype.size();
+        let bytes = handle.bytes();
         let mut values = bytemuck::try_zeroed_vec(bytes / size_of::<T>())
             .map_err(|()| fusegrad_kernels::Error::OutOfMemory { bytes })?;
         handle.device.backend().download(&buffer, bytemuck::cast_slice_mut(&mut values))?;

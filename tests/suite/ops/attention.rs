@@ -17,6 +17,20 @@ fn gradients(y: &Tensor, operands: &[Tensor; 3]) -> [Tensor; 3] {
     operands.each_ref().map(|operand| all.of(operand).unwrap())
 }
 
+/// A new device for each way, with its thresholds.
+fn each_way() -> [(&'static str, Device); 3] {
+    [WHOLE, CHUNKED, STREAMED].map(|way| {
+        let device = device();
+        device.override_thresholds(way).unwrap();
+        (way, device)
+    })
+}
+
+fn products(tensors: impl IntoIterator<Item = Tensor>) -> Result<usize> {
+    let plan = explain(tensors)?;
+    Ok(plan.kernels.iter().filter(|kernel| kernel.ops.contains(&"matmul".into())).count())
+}
+
 fn assert_matches_pytorch(way: &str) {
     let new = Attention::new;
     like_pytorch!(under way; "attention", q, k, v => q.attention(k, v, new()));
@@ -57,9 +71,7 @@ fn each_threshold_changes_the_number_of_products() -> Result<()> {
         let json =
             format!(r#"{{ "attention": {{ "chunkRows": {rows}, "chunkedUpTo": {keys} }} }}"#);
         device.override_thresholds(&json)?;
-        let plan = explain([q.attention(&k, &v, Attention::new())])?;
-        let products = plan.kernels.iter().filter(|kernel| kernel.ops.contains(&"matmul".into()));
-        assert_eq!(products.count(), 2 * tiles);
+        assert_eq!(products([q.attention(&k, &v, Attention::new())])?, 2 * tiles);
     }
     let no_rows = device.override_thresholds(r#"{ "attention": { "chunkRows": 0 } }"#);
     assert_error(no_rows, ErrorKind::Argument, &["attention.chunkRows"]);
@@ -71,9 +83,7 @@ fn a_tile_takes_five_products_backwards() -> Result<()> {
     let device = device();
     device.override_thresholds(STREAMED)?;
     let all @ [q, k, v] = &operands([1, 1, 6, 4], &device);
-    let plan = explain(gradients(&q.attention(k, v, Attention::new()), all))?;
-    let products = plan.kernels.iter().filter(|kernel| kernel.ops.contains(&"matmul".into()));
-    assert_eq!(products.count(), 4 * (2 + 5));
+    assert_eq!(products(gradients(&q.attention(k, v, Attention::new()), all))?, 4 * (2 + 5));
     Ok(())
 }
 
@@ -90,9 +100,7 @@ fn a_short_sequence_takes_its_products_and_one_row_kernel_each_way() -> Result<(
 
 #[test]
 fn a_query_that_sees_nothing_gives_zeros() -> Result<()> {
-    for way in [WHOLE, CHUNKED, STREAMED] {
-        let device = device();
-        device.override_thresholds(way)?;
+    for (_, device) in each_way() {
         let all @ [q, k, v] = &operands([1, 1, 5, 2], &device);
         let visible = vector(&[1.0, 0.0, 1.0, 1.0, 1.0], &device).unsqueeze(1);
         for mask in [visible.ne(0), visible.log()] {
@@ -109,9 +117,7 @@ fn a_query_that_sees_nothing_gives_zeros() -> Result<()> {
 
 #[test]
 fn the_backward_pass_drops_what_the_forward_pass_did() -> Result<()> {
-    for way in [WHOLE, CHUNKED, STREAMED] {
-        let device = device();
-        device.override_thresholds(way)?;
+    for (way, device) in each_way() {
         let [q, k, v] = &operands([1, 2, 7, 2], &device);
         let options = || Attention::new().causal().dropout(0.5);
         assert_gradcheck!(|[q, k, v]| q.attention(k, v, options()), [q, k, v]);
@@ -129,9 +135,7 @@ fn the_backward_pass_drops_what_the_forward_pass_did() -> Result<()> {
 
 #[test]
 fn gradients_have_gradients() -> Result<()> {
-    for way in [WHOLE, CHUNKED, STREAMED] {
-        let device = device();
-        device.override_thresholds(way)?;
+    for (way, device) in each_way() {
         let [q, k, v] = &operands([1, 2, 6, 2], &device);
         let (k, v, bias) = (&k.slice(1, ..1), &v.slice(1, ..1), &noise(&[6, 6], 3, &device));
         let first = |all: [&Tensor; 4]| {
@@ -157,9 +161,7 @@ fn gradients_have_gradients() -> Result<()> {
 /// The logarithm of a row's sum would be lost beside its peak.
 #[test]
 fn a_huge_bias_on_a_whole_row_leaves_its_weights_summing_to_one() -> Result<()> {
-    for way in [WHOLE, CHUNKED, STREAMED] {
-        let device = device();
-        device.override_thresholds(way)?;
+    for (_, device) in each_way() {
         let [q, k, v] = &operands([1, 1, 6, 2], &device);
         let bias = Tensor::ones([6, 6], F32, &device) * -1e30;
         let y = q.attention(k, v, Attention::new().mask(&bias));

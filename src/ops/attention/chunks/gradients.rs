@@ -43,7 +43,7 @@ impl Chunks {
         let whole = Operands { queries: &unshared(operands.queries), ..operands };
         let means = &means(upstream, forward.results);
         let mut pace = Pace::new(self, whole.factors().chain([upstream, means]))?;
-        let blocks = self.chunks.last().map_or(0, |last| last.tile.width.div_ceil(self.block));
+        let blocks = self.tile_counts().max().unwrap_or(0);
         let (mut by_keys, mut by_values) = (vec![None; blocks], vec![None; blocks]);
         let (mut by_queries, mut by_bias) = (Vec::new(), Vec::new());
         for (chunk, [total, peak]) in self.chunks.iter().zip(forward.rows) {

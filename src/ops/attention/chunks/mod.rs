@@ -44,6 +44,11 @@ impl Chunks {
         Self { chunks: chunks.collect(), block: thresholds.chunked_up_to, narrow: product_type() }
     }
 
+    /// How many tiles each chunk has.
+    fn tile_counts(&self) -> impl Iterator<Item = usize> {
+        self.chunks.iter().map(|chunk| chunk.tile.width.div_ceil(self.block))
+    }
+
     pub fn attend(self, operands: Operands) -> Result<Tensor> {
         let (results, parts) = no_grad(|| -> Result<_> {
             let whole = Operands { queries: &unshared(operands.queries), ..operands };

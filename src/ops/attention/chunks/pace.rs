@@ -17,8 +17,7 @@ impl Pace {
     /// `operands` are what every tile reads. Left pending, they would bring on a flush by their age. A mask is
     /// not among them, as it may be far larger once stored.
     pub fn new<'t>(chunks: &Chunks, operands: impl Iterator<Item = &'t Tensor>) -> Result<Self> {
-        let tiles = chunks.chunks.iter().map(|chunk| chunk.tile.width.div_ceil(chunks.block));
-        let is_long = tiles.sum::<usize>() > MOST_LAZY_TILES;
+        let is_long = chunks.tile_counts().sum::<usize>() > MOST_LAZY_TILES;
         if is_long {
             eval(operands)?;
         }
